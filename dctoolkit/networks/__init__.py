@@ -1,0 +1,1 @@
+"""Classifiers for matching, teaching and evaluation."""

@@ -1,0 +1,131 @@
+"""The papers' ConvNet, at any depth, width, norm, activation and pooling."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dctoolkit.contract.method import Shape
+from dctoolkit.errors import OptionError, some
+from dctoolkit.networks import winograd
+
+NORMS: dict[str, Callable[[int], nn.Module]] = {
+    "instance": lambda width: nn.GroupNorm(width, width),
+    "batch": nn.BatchNorm2d,
+    "layer": partial(nn.GroupNorm, 1),
+    "group": lambda width: nn.GroupNorm(math.gcd(4, width), width),
+    "none": nn.Identity,
+}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "leakyrelu": partial(nn.LeakyReLU, inplace=True),
+    "sigmoid": nn.Sigmoid,
+}
+POOLINGS: dict[str, Callable[[int], nn.Module]] = {
+    "avg": nn.AvgPool2d,
+    "max": nn.MaxPool2d,
+    "none": nn.Identity,
+}
+
+_MAX_DEPTH, _MAX_WIDTH = 16, 4096
+_CACHED_VALUES = 2**22  # first-layer activations that a CPU's last cache holds through a pass
+
+
+class Block(nn.Module):
+    """Convolution, norm, activation and pooling."""
+
+    def __init__(self, channels: int, width: int, norm: str, activation: str, pooling: str) -> None:
+        super().__init__()
+        # These two norms subtract each channel's mean, and any bias with it.
+        bias = norm not in ("instance", "batch")
+        self.conv = nn.Conv2d(channels, width, 3, padding=1, bias=bias)
+        self.norm = NORMS[norm](width)
+        self.activation = ACTIVATIONS[activation]()
+        self.pool = POOLINGS[pooling](2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.pool(self.activation(self.norm(self.conv(x))))
+
+    def interleaved(self, x: Tensor) -> Tensor:
+        """The same function, with instance norm, on (height, width, batch, channels) activations.
+
+        In this layout each image's channels look like further channels of one image, so instance
+        norm is torch's batch norm, whose CPU kernel is ten times as fast as its group norm.
+        """
+        height, width, batch, channels = x.shape
+        learning = self.conv.weight.requires_grad and torch.is_grad_enabled()
+        if channels >= (32 if learning else 64):  # with fewer, the transforms cost what they save
+            x = winograd.convolve(x, self.conv.weight)
+        else:  # a pixel's neighbour in the row lies `batch` columns away
+            x = x.view(1, height, width * batch, channels).permute(0, 3, 1, 2)
+            x = F.conv2d(x, self.conv.weight, padding=(1, batch), dilation=(1, batch))
+            x = x.permute(0, 2, 3, 1)
+        x = x.reshape(1, height, width, -1).permute(0, 3, 1, 2)
+        scale, shift = (parameter.repeat(batch) for parameter in self.norm.parameters())
+        x = self.pool(self.activation(F.batch_norm(x, None, None, scale, shift, training=True)))
+        # Not `squeeze`: its gradient would lose the channels-last strides, and half the speed.
+        return x.permute(0, 2, 3, 1).reshape(*x.shape[2:], batch, -1)
+
+
+class ConvNet(nn.Module):
+    """Blocks of one width, then a linear layer (Zhao, Mopuri and Bilen, ICLR 2021).
+
+    The default depth is three at 32 px, and one more for each doubling. As in the papers, 28 px
+    images are padded to 32.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        classes: int,
+        *,
+        depth: int | None = None,
+        width: int = 128,
+        norm: str = "instance",
+        activation: str = "relu",
+        pooling: str = "avg",
+    ) -> None:
+        super().__init__()
+        channels, *size = shape
+        self.margin = 2 if size == [28, 28] else 0
+        size = [side + 2 * self.margin for side in size]
+        depth = max(2, round(math.log2(min(size) / 4))) if depth is None else depth
+        _check_choice("norm", norm, list(NORMS))
+        _check_choice("activation", activation, list(ACTIVATIONS))
+        _check_choice("pooling", pooling, list(POOLINGS))
+        for name, value, most in (("depth", depth, _MAX_DEPTH), ("width", width, _MAX_WIDTH)):
+            if not isinstance(value, int) or not 1 <= value <= most:
+                raise OptionError(f"a ConvNet's {name} must be from 1 to {most}, not {value!r}")
+        pixels = math.prod(side if pooling == "none" else side >> depth for side in size)
+        if not pixels:
+            raise OptionError(f"depth {depth} pools {size[0]}×{size[1]} images away to nothing")
+
+        inputs = [channels] + [width] * (depth - 1)
+        self.blocks = nn.ModuleList(Block(c, width, norm, activation, pooling) for c in inputs)
+        self.classifier = nn.Linear(width * pixels, classes)
+        self.interleave = norm == "instance"
+        self.cpu_chunk = max(1, _CACHED_VALUES // (width * math.prod(size)))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The flattened output of the last block."""
+        x = F.pad(images, [self.margin] * 4) if self.margin else images
+        if self.interleave and x.device.type == "cpu":
+            with torch.autocast("cpu", enabled=False):  # Winograd's transforms need float32
+                x = x.permute(2, 3, 0, 1).contiguous()
+                for block in self.blocks:
+                    x = block.interleaved(x)  # type: ignore[operator]
+                return x.permute(2, 3, 0, 1).flatten(1)
+        for block in self.blocks:
+            x = block(x)
+        return x.flatten(1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(self.embed(images))
+
+
+def _check_choice(name: str, value: object, known: list[str]) -> None:
+    if value not in known:
+        raise OptionError(f"a ConvNet's {name} must be one of {some(known)}, not {value!r}")

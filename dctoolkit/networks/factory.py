@@ -1,0 +1,78 @@
+"""Build a network from its name, or from the user's own factory."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import nn
+
+from dctoolkit.contract.method import Shape
+from dctoolkit.errors import OptionError
+from dctoolkit.networks import classic
+from dctoolkit.networks.convnet import ConvNet
+
+Factory = Callable[[Shape, int], nn.Module]
+NetworkSpec = str | Factory
+"""`name`, `name:key=value,...`, `package.module:function`, or a function of (shape, classes)."""
+
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+    "convnet": ConvNet,
+    "mlp": classic.mlp,
+    "lenet": classic.lenet,
+    "alexnet": classic.alexnet,
+    "vgg11": classic.vgg11,
+    "resnet18": classic.resnet18,
+    "smallnet": classic.smallnet,
+}
+
+
+def build_network(spec: NetworkSpec, shape: Shape, classes: int) -> nn.Module:
+    """A freshly initialised classifier, drawn from torch's global random stream."""
+    if isinstance(spec, nn.Module):
+        raise OptionError(
+            "pass a function of (shape, classes) that builds a network, not a network"
+        )
+    network = (_factory(spec) if isinstance(spec, str) else spec)(shape, classes)
+    if not isinstance(network, nn.Module):
+        raise OptionError(f"a network factory returned {type(network).__name__}, not an nn.Module")
+    if is_built_in(spec) and not getattr(network, "interleave", False):
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def is_built_in(spec: NetworkSpec) -> bool:
+    """Whether building it runs only this package's code."""
+    return isinstance(spec, str) and spec.partition(":")[0] in ARCHITECTURES
+
+
+def has_batch_norm(network: nn.Module) -> bool:
+    return any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules())
+
+
+@cache
+def _factory(spec: str) -> Factory:
+    name, _, settings = spec.partition(":")
+    if name not in ARCHITECTURES:
+        return _import_factory(spec)
+    known = list(inspect.signature(ARCHITECTURES[name]).parameters)[2:]
+    options: dict[str, int | str] = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, value = (piece.strip() for piece in setting.partition("="))
+        if key not in known:
+            raise OptionError(
+                f"{name} has no setting {key!r}; it has: {', '.join(known) or 'none'}"
+            )
+        options[key] = int(value) if value.isdecimal() and len(value) < 10 else value
+    return partial(ARCHITECTURES[name], **options)
+
+
+def _import_factory(spec: str) -> Factory:
+    if ":" not in spec:
+        known = ", ".join(ARCHITECTURES)
+        raise OptionError(f"unknown network {spec!r}; use {known} or package.module:function")
+    try:
+        return pkgutil.resolve_name(spec)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise OptionError(f"cannot import the network factory {spec!r}: {error}") from error
