@@ -1,0 +1,1 @@
+"""Reading real images. Decoding workers import this package, so it imports nothing itself."""
