@@ -1,0 +1,5 @@
+"""`python -m dctoolkit`."""
+
+from dctoolkit.cli import main
+
+main(prog_name="dctoolkit")

@@ -1,0 +1,134 @@
+"""`dctoolkit compress`, whose flags include the chosen method's own options."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dctoolkit
+from dctoolkit.contract import registry
+from dctoolkit.contract.options import Option, options_of, preset_values
+from dctoolkit.errors import OptionError
+from dctoolkit.progress import printable
+from dctoolkit.units import format_bytes, format_duration, format_shape
+
+
+class MethodCommand(click.Command):
+    """Reads `--method` first, and then parses everything with that method's flags added."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["started"] = time.monotonic()  # loading a plugin imports torch, which counts
+        probe = click.Context(self, ignore_unknown_options=True, resilient_parsing=True)
+        given, _, _ = self.make_parser(probe).parse_args(list(args))
+        named = given.get("method")
+        if isinstance(named, str) or "--help" not in args:
+            name = named if isinstance(named, str) else registry.default_method()
+            method = registry.load_method(name)
+            paper = preset_values(method, "paper")
+            ctx.meta["flags"] = [_flag(name, option, paper) for option in options_of(method)]
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *ctx.meta.get("flags", ())]
+
+
+def _flag(method: str, option: Option, paper: Any) -> click.Option:
+    flag = option.name.replace("_", "-")
+    values = "" if option.default is None else f"default: {option.default}"
+    if paper.get(option.name, option.default) != option.default:
+        published = "as published" if paper[option.name] is None else paper[option.name]
+        values += f"; paper: {published}"
+    return click.Option(
+        [f"--{flag}/--no-{flag}" if option.kind is bool else f"--{flag}", option.name],
+        type=click.Choice(option.choices) if option.choices else option.kind,
+        default=None,
+        help=f"({method}) {option.help}" + (f"  [{values.lstrip('; ')}]" if values else ""),
+    )
+
+
+@click.command(
+    cls=MethodCommand, epilog="`compress --method NAME --help` adds that method's own options."
+)
+@click.argument("data", required=False)
+@click.option("--method", metavar="NAME", help="One of `dctoolkit methods`.")
+@click.option("--ipc", type=int, help="Stored images per class.  [default: 10]")
+@click.option("-o", "--output", type=Path, help="[default: DATA-METHOD-ipcN.safetensors]")
+@click.option("--time", metavar="DURATION", help="A budget for the whole command: 90s, 5m, 1h.")
+@click.option("--steps", type=int, help="Fix the work instead; a seed then fixes the bytes.")
+@click.option("--preset", metavar="[fast|paper]", help="Tuned for speed, or as published.")
+@click.option("--factor", type=int, help="Pack F×F tiles into each image; 1 is plain images.")
+@click.option("--size", metavar="N|HxW", help="[default: the data's own, at most 64 px]")
+@click.option("--augment", metavar="auto|none|LIST", help="Families such as crop,scale,flip.")
+@click.option("--holdout", type=float, help="A share of each class to keep for validation.")
+@click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode.")
+@click.option("--seed", type=int, help="[default: 0]")
+@click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]")
+@click.option("--force", is_flag=True, help="Replace the output if it exists.")
+@click.option("--restart", is_flag=True, help="Discard an unfinished run to the same output.")
+@click.pass_context
+def compress(
+    ctx: click.Context,
+    /,
+    data: str | None,
+    output: Path | None,
+    force: bool,
+    restart: bool,
+    **given: Any,
+) -> None:
+    """Make a small training set from DATA.
+
+    DATA is a folder of class folders, a CSV manifest, IDX files, an .npz file, or one of digits,
+    mnist, fashion-mnist, svhn, cifar10 and cifar100. The default is digits. An interrupted run
+    goes on when the same command is repeated.
+    """
+    from dctoolkit.execution.checkpoint import discard
+    from dctoolkit.execution.team import is_follower, restarted_by_torchrun, started_by_torchrun
+    from dctoolkit.storage import check_writable
+
+    options = {name: value for name, value in given.items() if value is not None}
+    output = (output or _default_output(data, options)).expanduser()
+    if os.path.lexists(output) and not force and not output.is_dir():
+        raise OptionError(f"{output} exists; choose another with -o, or replace it with --force")
+    check_writable(output)
+    unfinished = output.with_name(f"{output.name}.partial")
+    started = ctx.meta["started"]
+    options |= {
+        "restart": restart and not restarted_by_torchrun(),
+        "distributed": started_by_torchrun(),
+    }
+
+    small = dctoolkit.compress(data, checkpoint=unfinished, started=started, **options)
+    if is_follower():
+        return
+    small.save(output)
+    discard(unfinished)
+    for line in _summary(small, output, time.monotonic() - started):
+        click.echo(printable(line))
+
+
+def _default_output(data: str | None, options: dict[str, Any]) -> Path:
+    name = Path(data or "digits").resolve().name.partition(".")[0] or "data"
+    method = options.get("method") or registry.default_method()
+    return Path(f"{name}-{method}-ipc{options.get('ipc', 10)}.safetensors")
+
+
+def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> list[str]:
+    source, factor = small.metadata.source, small.metadata.factor
+    before, after = source.images * small.images[0].nbytes, output.stat().st_size
+    stored = f"{len(small.images):,} images"
+    if factor > 1:
+        stored += f" that hold {len(small):,} tiles"
+    if small.teacher:
+        stored += f" and a teacher of {format_bytes(small.nbytes['teacher'])}"
+    path = shlex.quote(f"./{output}" if str(output).startswith("-") else str(output))
+    testable = small.metadata.source.holdout or source.has_test
+    return [
+        f"Before    {source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}",
+        f"After     {stored}: {format_bytes(after)} ({after / before:.2%})",
+        f"Time      {format_duration(seconds)} by {small.metadata.method}",
+        f"File      {output}",
+        f"Evaluate  dctoolkit evaluate {path}" + ("" if testable else " --test YOUR_TEST_DATA"),
+    ]

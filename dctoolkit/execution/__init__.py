@@ -1,0 +1,1 @@
+"""Running a method: the step iterator, checkpoints, parts and the classifier trainer."""

@@ -1,0 +1,141 @@
+"""Run a method's parts, each in its share of the time, and merge their images."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dctoolkit import packing
+from dctoolkit.augment import Augmentation
+from dctoolkit.contract.method import Method, Task
+from dctoolkit.data.images import Images
+from dctoolkit.errors import DivergenceError, PluginError
+from dctoolkit.execution.checkpoint import Checkpoint
+from dctoolkit.execution.run import Run
+from dctoolkit.execution.steps import History, Loops
+from dctoolkit.execution.team import Team
+from dctoolkit.progress import Progress
+from dctoolkit.seeding import reseed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A method, its data and its budget."""
+
+    method: Method
+    task: Task
+    real: Images
+    augmentation: Augmentation
+    seed: int
+    steps: int | None
+    deadline: float | None
+    checkpoint: Checkpoint
+    progress: Progress
+    team: Team = field(default_factory=Team)
+
+    def execute(self) -> tuple[Tensor, Any, History]:
+        """The stored images, whatever `prepare` returned, and the history of all parts."""
+        parts = self._parts()
+        prepared = self._prepare()
+        # Workers make a lone part together; otherwise each makes its own parts alone.
+        together = self.team if len(parts) == 1 else Team()
+        names = [f"part{number}" for number in range(len(parts))]
+        todo = self.team.agree([n for n, name in enumerate(names) if not self.checkpoint.has(name)])
+        mine = todo if len(parts) == 1 else self.team.mine(todo)
+        left = sum(len(parts[number]) for number in mine)
+        made: dict[int, dict[str, Any]] = {}
+        for number in mine:
+            made[number] = self._condense(names[number], parts[number], prepared, left, together)
+            if together.leads:
+                self.checkpoint.save(names[number], made[number])
+                self.checkpoint.forget_loops(names[number])
+            left -= len(parts[number])
+        for theirs in reversed(self.team.gather(made)):
+            made |= theirs
+
+        images = torch.empty(len(self.task.labels), *self.task.shape, dtype=torch.uint8)
+        history = History()
+        for number, part in enumerate(parts):
+            done = made.pop(number, None) or self.team.agree(self.checkpoint.load(names[number]))
+            assert done is not None
+            images[part] = done["images"]
+            history.add(History(**done["history"]))
+        return images, prepared, history
+
+    def _parts(self) -> list[list[int]]:
+        if not hasattr(self.method, "split"):
+            return self.task.whole()
+        parts = [sorted(part) for part in self.method.split(self.task)]
+        if not all(parts) or [sorted(i for part in parts for i in part)] != self.task.whole():
+            raise PluginError(f"{self._name}.split must put each image in exactly one part")
+        return parts
+
+    def _prepare(self) -> Any:
+        if not hasattr(self.method, "prepare"):
+            return None
+        run = self._run(
+            "prepare",
+            self.task.whole()[0],
+            deadline=self.deadline,
+            default_share=0.5,
+            team=self.team,
+            show=lambda stage, fraction: self.progress.update(stage or "Preparing", fraction),
+        )
+        return self.method.prepare(run)
+
+    def _condense(
+        self, name: str, part: list[int], prepared: Any, left: int, team: Team
+    ) -> dict[str, Any]:
+        """Make one part. `left` counts the images of this part and of this worker's later ones."""
+        now, total = time.monotonic(), max(left, len(self.task.labels) * team.size / self.team.size)
+
+        def show(stage: str | None, fraction: float) -> None:
+            done = total - left + fraction * len(part)
+            self.progress.update(stage or "Condensing", done / total)
+
+        deadline = self.deadline and now + (self.deadline - now) * len(part) / left
+        run = self._run(
+            name, part, prepared, deadline=deadline, fixed_steps=self.steps, team=team, show=show
+        )
+        show(None, 0)
+        tiles = self.method.condense(run)
+
+        channels, *size = self.task.shape
+        wanted = (len(run.labels), channels, *(side // self.task.factor for side in size))
+        if not isinstance(tiles, Tensor) or tiles.shape != wanted or not tiles.is_floating_point():
+            got = f"{tiles.dtype} {tuple(tiles.shape)}" if isinstance(tiles, Tensor) else tiles
+            raise PluginError(f"{self._name}.condense must return floats of {wanted}, not {got}")
+        if not tiles.isfinite().all():
+            raise DivergenceError(f"{self._name} returned NaN or infinite pixels; try a lower --lr")
+        pixels = self.real.space.quantise(tiles.detach()).cpu()
+        images = packing.pack(pixels, self.task.factor, self.real.size)
+        return {"images": images, "history": vars(run.loops.history)}
+
+    def _run(self, name: str, part: list[int], prepared: Any = None, **settings: Any) -> Run:
+        reseed(self.real.device, self.seed, name)
+        loops = Loops(
+            seed=self.seed,
+            name=name,
+            device=self.real.device,
+            checkpoint=self.checkpoint,
+            after_step=self._clamp,
+            **settings,
+        )
+        return Run(
+            task=self.task,
+            part=part,
+            real=self.real,
+            augmentation=self.augmentation,
+            prepared=prepared,
+            loops=loops,
+        )
+
+    def _clamp(self, state: dict[str, Any]) -> None:
+        if "images" in state:
+            self.real.space.clamp_(state["images"].detach())
+
+    @property
+    def _name(self) -> str:
+        return type(self.method).__name__

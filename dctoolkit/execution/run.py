@@ -1,0 +1,126 @@
+"""What a method is handed: the real images, and the means to optimise its part."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from dctoolkit import packing
+from dctoolkit.augment import Augmentation
+from dctoolkit.contract.method import Task
+from dctoolkit.data.images import Images
+from dctoolkit.execution import training
+from dctoolkit.execution.medoids import medoids
+from dctoolkit.execution.steps import Loops, Step
+from dctoolkit.networks.factory import NetworkSpec, build_network
+from dctoolkit.recipe import Recipe
+
+Init = Literal["medoids", "real", "noise"]
+
+_MEDOID_SHARE = 0.2  # of the part's time, at most
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One part of a task. Images here are normalised floats on `device`.
+
+    Under packing, a method works on tiles, factor² for each stored image; `enlarge` brings them to
+    full size. For plain images the tiles are the images, and `enlarge` and `shrink` do nothing.
+    """
+
+    task: Task
+    part: list[int]
+    """The numbers of this part's stored images."""
+    real: Images
+    augmentation: Augmentation
+    """The families that leave this data's classes as they are."""
+    prepared: Any = None
+    loops: Loops
+
+    @property
+    def device(self) -> torch.device:
+        return self.real.device
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """The class of each tile to be made, in ascending order."""
+        return torch.tensor(self._tile_labels, device=self.device)
+
+    @cached_property
+    def classes(self) -> dict[int, slice]:
+        """Each class in this part, and where its tiles lie."""
+        spans: dict[int, slice] = {}
+        for position, label in enumerate(self._tile_labels):
+            spans[label] = slice(spans[label].start if label in spans else position, position + 1)
+        return spans
+
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """Each class in this part, and how many tiles it has."""
+        return {label: span.stop - span.start for label, span in self.classes.items()}
+
+    @property
+    def _tile_labels(self) -> list[int]:
+        return [self.task.labels[i] for i in self.part for _ in range(self.task.factor**2)]
+
+    def steps(
+        self, count: int, *, share: float | None = None, stage: str | None = None, **state: Any
+    ) -> Iterator[Step]:
+        """Loop `count` times, or for the user's `steps`, or until the part's time is used.
+
+        Name everything that carries over between steps (tensors, networks, optimisers), and it is
+        checkpointed and restored. A tensor named `images` is clamped to valid pixels after each
+        step. Each step has its own seed for torch's global stream. `share` is how much of the
+        time left the loop may take: by default all of it, or half in `prepare`.
+        """
+        return self.loops(count, share=share, stage=stage, **state)
+
+    def seconds_left(self) -> float:
+        """The time that this part still has; infinite without a time budget."""
+        return self.loops.seconds_left()
+
+    def network(self, spec: NetworkSpec) -> nn.Module:
+        """A freshly initialised classifier for this data."""
+        network = build_network(spec, self.task.shape, self.task.classes)
+        return network.to(self.device, non_blocking=self.device.type == "cuda")
+
+    def initial(self, init: Init, network: nn.Module | None = None) -> Tensor:
+        """Starting tiles that require gradients. Medoids are found in `network`'s embedding."""
+        if init == "noise":
+            tiles = self.shrink(torch.empty(len(self.labels), *self.task.shape)).normal_()
+            return self.real.space.clamp_(tiles.to(self.device)).requires_grad_()
+        return self.shrink(self.real.take(self.choose(init, network))).requires_grad_()
+
+    def choose(self, init: Init, network: nn.Module | None = None) -> Tensor:
+        """The indices of one real image for each tile, all different: medoids, or else random."""
+        pools = [(self._candidates(label), count) for label, count in self.counts.items()]
+        if init != "medoids":
+            return torch.cat([pool[:count] for pool, count in pools])
+        network = network or self.network("convnet:width=32")
+        seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
+        return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
+
+    def _candidates(self, label: int) -> Tensor:
+        """A class's images in random order; where parts share the class, this part's own."""
+        members, slots = self.real.by_class[label], self.task.counts[label]
+        first = bisect_left(self.task.labels, label)
+        own = torch.tensor([i - first for i in self.part if first <= i < first + slots])
+        members = members[torch.isin(torch.arange(len(members)) % slots, own)]
+        return members[torch.randperm(len(members))]
+
+    def shrink(self, images: Tensor) -> Tensor:
+        return packing.shrink(images, self.task.factor)
+
+    def enlarge(self, tiles: Tensor) -> Tensor:
+        return packing.enlarge(tiles, self.real.size)
+
+    def train(
+        self, network: nn.Module, recipe: Recipe, *, share: float | None = None, stage: str
+    ) -> None:
+        """Train a classifier on the real images, as one checkpointed loop that workers share."""
+        steps = partial(self.steps, share=share, stage=stage)
+        training.train(network, self.real, recipe, self.augmentation, steps, team=self.loops.team)

@@ -1,0 +1,1 @@
+"""What users ask for: compress, evaluate and export."""

@@ -1,0 +1,180 @@
+"""Compress a data set with any installed method."""
+
+import os
+import time as clock
+import warnings
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dctoolkit.augment import PUBLISHED, Augmentation
+from dctoolkit.condensed import CondensedSet
+from dctoolkit.contract import registry
+from dctoolkit.contract.method import Method
+from dctoolkit.contract.options import configure, name_of, recorded_options
+from dctoolkit.data import origins
+from dctoolkit.data.images import Images
+from dctoolkit.data.named import EMBEDDED, named_source
+from dctoolkit.data.sources import Data, open_source
+from dctoolkit.errors import DataError, DCToolkitWarning
+from dctoolkit.execution.checkpoint import Checkpoint
+from dctoolkit.execution.parts import Job
+from dctoolkit.execution.suitability import suitable_augmentation
+from dctoolkit.execution.team import Team, joined, own_device
+from dctoolkit.hardware import choose_device
+from dctoolkit.metadata import Metadata
+from dctoolkit.operations.planning import Plan, Settings, default_budget, make_plan
+from dctoolkit.progress import Progress
+from dctoolkit.seeding import private_state, reseed
+from dctoolkit.teacher import Teacher
+from dctoolkit.units import format_duration, parse_duration, parse_size
+
+_WRAP_UP_SECONDS = 1.5  # for writing the file and leaving the interpreter
+
+
+def compress(
+    data: Data | None = None,
+    method: str | type[Method] | None = None,
+    *,
+    ipc: int = 10,
+    time: str | float | None = None,
+    steps: int | None = None,
+    preset: str = "fast",
+    factor: int | None = None,
+    size: str | int | tuple[int, int] | None = None,
+    augment: str = "auto",
+    holdout: float | None = None,
+    skip_unreadable: bool = False,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    restart: bool = False,
+    distributed: bool = False,
+    progress: bool = True,
+    started: float | None = None,
+    **options: Any,
+) -> CondensedSet:
+    """Make `ipc` stored images for each class of `data`: a path, a known name or a `Dataset`.
+
+    `time` is a wall-clock budget for the whole call, counted from `started` (a `time.monotonic`
+    reading) if that is given. `steps` fixes the work instead, and gives the same bytes for the
+    same seed. With neither, the `fast` preset has a budget that follows from the data's shape.
+
+    `augment` is `auto`, `none`, or families joined by commas. `holdout` is a share of each class
+    to keep from the method, for validation. A `checkpoint` folder lets the same call go on after
+    an interruption, unless `restart` discards what it holds. With `distributed`, every worker that
+    torchrun started makes this call, and they share the work. Any other keyword is one of the
+    method's options.
+    """
+    started = clock.monotonic() if started is None else started
+    method = registry.default_method() if method is None else method
+    settings = Settings(
+        method=method if isinstance(method, str) else name_of(method),
+        preset=preset,
+        ipc=ipc,
+        time=None if time is None else parse_duration(time),
+        steps=steps,
+        factor=factor,
+        size=None if size is None else parse_size(size),
+        augment=augment,
+        holdout=holdout,
+        skip_unreadable=skip_unreadable,
+        seed=seed,
+    )
+    kind = registry.load_method(method) if isinstance(method, str) else method
+    configured = configure(kind, preset, options)
+    source = named_source(EMBEDDED) if data is None else open_source(data)
+    target = own_device(choose_device(device)) if distributed else choose_device(device)
+
+    with (
+        joined(target) if distributed else nullcontext(Team()) as team,
+        Progress(progress and team.leads) as display,
+        private_state(target),
+    ):
+        reseed(target, seed, "reading")
+        plan = make_plan(source, configured, settings, display)
+        if len(set(team.gather(plan.data.fingerprint))) > 1:
+            raise DataError(f"the workers' copies of {source.name} differ")
+        if data is None:
+            display.note(f"No data given, so using the embedded '{EMBEDDED}' set.")
+        display.note(str(plan))
+
+        identity = vars(settings) | recorded_options(configured)
+        identity |= {"data": plan.data.fingerprint, "dctoolkit's version": version("dctoolkit")}
+        saved = Checkpoint(None if checkpoint is None else Path(checkpoint), team)
+        with saved.opened(identity, restart):
+            display.deadline = _deadline(settings, plan, started, saved.spent, display)
+            real = plan.data.real.to(target)
+            job = Job(
+                method=configured,
+                task=plan.task,
+                real=real,
+                augmentation=settings.augmentation() or _augmentation_for(real, team, display),
+                seed=seed,
+                steps=steps,
+                deadline=display.deadline,
+                checkpoint=saved,
+                progress=display,
+                team=team,
+            )
+            result = _execute(job, plan, settings)
+
+    if source.location:
+        origins.remember(plan.data.fingerprint, source.location)
+    else:
+        result.origin = data
+    return result
+
+
+def _deadline(
+    settings: Settings, plan: Plan, started: float, spent: float, display: Progress
+) -> float | None:
+    """When the optimisation must end. A default budget starts only once the data is read."""
+    seconds = settings.time
+    if seconds is None and settings.steps is None and settings.preset == "fast":
+        seconds, started = default_budget(plan.task), clock.monotonic()
+        display.note(f"Time budget: {format_duration(seconds)} (--time changes it).")
+    if spent:
+        display.note(f"Resuming after {format_duration(spent)} of saved work.")
+    if seconds is None:
+        return None
+    deadline = started + seconds - spent - min(_WRAP_UP_SECONDS, seconds / 20)
+    if not spent and clock.monotonic() > deadline:
+        message = f"starting and reading the data took all of the {format_duration(seconds)} given"
+        warnings.warn(f"{message}, so the images are barely optimised", DCToolkitWarning, 3)
+    return deadline
+
+
+def _augmentation_for(real: Images, team: Team, display: Progress) -> Augmentation:
+    families = team.agree(suitable_augmentation(real).families)
+    for name in PUBLISHED:
+        if name not in families:
+            display.note(f"Augmenting without '{name}', which alters these classes.")
+    return Augmentation(families)
+
+
+def _execute(job: Job, plan: Plan, settings: Settings) -> CondensedSet:
+    images, prepared, history = job.execute()
+    teacher = prepared if isinstance(prepared, Teacher) else None
+    if teacher:
+        teacher.network.cpu()
+    metadata = Metadata(
+        classes=plan.split.classes,
+        label_values=plan.split.values,
+        normalisation=job.real.space,
+        factor=plan.task.factor,
+        augmentation=job.augmentation,
+        method=settings.method,
+        preset=settings.preset,
+        options=recorded_options(job.method),
+        ipc=settings.ipc,
+        seed=settings.seed,
+        steps=history.steps,
+        losses=history.curve(),
+        source=plan.record,
+        versions={package: version(package) for package in ("dctoolkit", "torch")},
+    )
+    return CondensedSet(images, torch.tensor(plan.task.labels), metadata, teacher)

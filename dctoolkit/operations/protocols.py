@@ -1,0 +1,32 @@
+"""The evaluation protocols: which network is trained, how, and how many times."""
+
+import math
+from dataclasses import dataclass, replace
+
+from dctoolkit.condensed import CondensedSet
+from dctoolkit.errors import OptionError
+from dctoolkit.recipe import Recipe
+
+_QUICK_BATCH = 50
+_QUICK_STEPS = 300  # for 100 images; it grows with the root of their number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    model: str
+    seeds: int
+    recipe: Recipe
+
+
+def protocol_for(name: str, condensed: CondensedSet) -> Protocol:
+    """`paper` is the published one, which for a set with a teacher is its own student recipe."""
+    teacher = condensed.teacher
+    if name == "paper":
+        return Protocol(model="convnet", seeds=3, recipe=teacher.student if teacher else Recipe())
+    if name != "quick":
+        raise OptionError(f"protocol must be 'quick' or 'paper', not {name!r}")
+    recipe = teacher.student if teacher else Recipe(lr=0.02)
+    recipe = replace(recipe, batch=_QUICK_BATCH, schedule="triangle")
+    steps = _QUICK_STEPS * math.sqrt(max(1, len(condensed) / 100))
+    recipe = replace(recipe, epochs=round(steps / recipe.batches(len(condensed)), 2))
+    return Protocol(model="convnet:width=64", seeds=3, recipe=recipe)

@@ -1,0 +1,132 @@
+"""The real images that a set is judged by: its test images, and its source for the control."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from dctoolkit.condensed import CondensedSet
+from dctoolkit.data import origins
+from dctoolkit.data.files import same_spelling
+from dctoolkit.data.images import Images
+from dctoolkit.data.named import NAMES, named_source
+from dctoolkit.data.sources import Data, open_source
+from dctoolkit.data.split import Reader, Request, Source, Split
+from dctoolkit.data.training_data import TrainingData, cut, fingerprint
+from dctoolkit.errors import DataError, OptionError, some
+
+
+@dataclass(frozen=True, kw_only=True)
+class References:
+    test: Images
+    test_name: str
+    real: Images | None
+    """What the method saw, or None if it cannot be found."""
+
+
+def find_references(
+    condensed: CondensedSet,
+    test: Data | None,
+    train: Data | None,
+    validation: bool,
+    request: Request,
+) -> References:
+    """Named test data wins; then the source's held-out split; then the share held out from it."""
+    if validation and test is not None:
+        raise OptionError("give either test data or validation, not both")
+    given = None if test is None else open_source(test)
+    source = open_source(train) if train is not None else _find_source(condensed, given)
+    training = source and _read_source(condensed, source, request, named=train is not None)
+    real = training.real if training else None
+
+    if given:
+        images = _read_test(condensed, given.test or given.train, request)
+        return References(test=images, test_name=given.name, real=real)
+    if source is None or training is None:
+        name = condensed.metadata.source.name
+        raise DataError(
+            f"cannot find {name!r} as it was when this set was made; name it with --train, "
+            "or name test data with --test"
+        )
+    if source.test and not validation:
+        images = _read_test(condensed, source.test, request)
+        return References(test=images, test_name=f"{source.name}'s held-out split", real=real)
+    if not len(training.validation):
+        raise DataError(
+            f"no images of {source.name!r} were held out; name test data with --test, "
+            "or compress again with --holdout 0.1"
+        )
+    name = f"the share of {source.name} that was held out"
+    return References(test=training.validation, test_name=name, real=real)
+
+
+def _find_source(condensed: CondensedSet, given: Source | None) -> Source | None:
+    record = condensed.metadata.source
+    if condensed.origin is not None:
+        return open_source(condensed.origin)
+    location = origins.recall(record.fingerprint)
+    if location and location in NAMES:
+        return named_source(location)
+    if location and Path(location).exists():
+        return open_source(location)
+    if given and given.test:  # a whole data set, which may well be the source
+        return given
+    return named_source(record.name) if record.built_in and record.name in NAMES else None
+
+
+def _read_source(
+    condensed: CondensedSet, source: Source, request: Request, named: bool
+) -> TrainingData | None:
+    """The source, if it still holds the same images.
+
+    A Python data set may augment at random, so its pixels are not compared; its labels are.
+    """
+    record = condensed.metadata.source
+    skip = bool(record.skipped)
+    split = source.train(replace(request, size=condensed.shape[1:], skip_unreadable=skip))
+    if fingerprint(split) != record.fingerprint:
+        similar = split.classes == condensed.classes and source.location is None
+        if not similar or len(cut(split, record.holdout).real) != record.images:
+            if named:
+                raise DataError(f"{source.name!r} is not the data that this set was made from")
+            return None
+    return cut(split, record.holdout)
+
+
+def _read_test(condensed: CondensedSet, read: Reader, request: Request) -> Images:
+    space, (channels, *size) = condensed.metadata.normalisation, condensed.shape
+    split = read(replace(request, size=(size[0], size[1]), range=(space.low, space.high)))
+    if fingerprint(split) == condensed.metadata.source.fingerprint:
+        raise DataError("the test data is what this set was made from; test on held-out images")
+    pixels = split.pixels
+    if (pixels.shape[1], channels) == (1, 3):
+        pixels = pixels.expand(-1, 3, -1, -1)
+    elif (pixels.shape[1], channels) == (3, 1):
+        luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+        pixels = torch.cat([(p * luma).sum(1, True).round().byte() for p in pixels.split(256)])
+    elif pixels.shape[1] != channels:
+        raise DataError(f"the test images have {pixels.shape[1]} channels, not {channels}")
+    return Images(
+        pixels=pixels,
+        rows=torch.arange(len(pixels)),
+        labels=_class_numbers(condensed, split)[split.labels],
+        classes=len(condensed.classes),
+        space=space,
+        size=(size[0], size[1]),
+    )
+
+
+def _class_numbers(condensed: CondensedSet, test: Split) -> torch.Tensor:
+    """The set's number for each test class: by name, or by label where a side has no names."""
+    metadata = condensed.metadata
+    labels = [str(value) for value in metadata.label_values or range(len(metadata.classes))]
+    ours, theirs = list(metadata.classes), list(test.classes)
+    if not {same_spelling(name) for name in theirs} <= {same_spelling(name) for name in ours}:
+        if not test.named:
+            ours = labels
+        elif not metadata.source.named_classes and test.values:
+            theirs = [str(value) for value in test.values]
+    numbers = {same_spelling(name): number for number, name in enumerate(ours)}
+    if unknown := [name for name in theirs if same_spelling(name) not in numbers]:
+        raise DataError(f"the test data has class {some(unknown)}, which the set lacks")
+    return torch.tensor([numbers[same_spelling(name)] for name in theirs])

@@ -1,0 +1,88 @@
+"""SRe2L's settings for all three stages: ours, and the paper's for each image size."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from dctoolkit import Augmentation, Recipe
+
+RecipeName = Literal["fast", "published"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stages:
+    squeeze: Recipe
+    steps: int
+    lr: float
+    alpha: float
+    view: Augmentation
+    """Drawn once for the whole batch in each recovery step, before the circular shift."""
+    jitter: int
+    temperature: float
+    student: Recipe
+
+    def overridden(self, teacher_epochs: float | None, **values: Any) -> "Stages":
+        squeeze = replace(self.squeeze, epochs=teacher_epochs or self.squeeze.epochs)
+        return replace(self, squeeze=squeeze, **{k: v for k, v in values.items() if v is not None})
+
+
+def stages_for(name: RecipeName, shape: tuple[int, int, int], safe: Augmentation) -> Stages:
+    """`safe` holds the families that leave the data's classes alone."""
+    side = max(shape[1:])
+    if name == "fast":
+        return _fast(side, safe)
+    return _cifar(safe) if side <= 32 else _tiny_imagenet(safe) if side <= 64 else _imagenet(safe)
+
+
+def _fast(side: int, safe: Augmentation) -> Stages:
+    adamw = Recipe(optimiser="adamw", batch=64, schedule="triangle")
+    return Stages(
+        squeeze=replace(adamw, epochs=30, lr=0.005, weight_decay=0.05),
+        steps=1000,
+        lr=0.02,
+        alpha=0.1,
+        view=safe.chain("flip"),
+        jitter=max(1, side // 16),
+        temperature=4,
+        student=replace(adamw, lr=0.003, weight_decay=0.01, mixing="cutmix"),
+    )
+
+
+_STUDENT = Recipe(optimiser="adamw", lr=1e-3, weight_decay=0.01, schedule="cosine")
+
+
+def _cifar(safe: Augmentation) -> Stages:
+    shifted = safe.chain("crop", "flip")
+    return Stages(
+        squeeze=Recipe(epochs=200, batch=128, lr=0.1, schedule="cosine", augmentation=shifted),
+        steps=1000,
+        lr=0.25,
+        alpha=0.01,
+        view=safe.chain("flip"),
+        jitter=4,
+        temperature=30,
+        student=replace(
+            _STUDENT, epochs=400, batch=128, augmentation=shifted, mixing="mixup", mixing_alpha=0.8
+        ),
+    )
+
+
+def _tiny_imagenet(safe: Augmentation) -> Stages:
+    zoomed = safe.chain("zoom", "flip")
+    squeeze = Recipe(epochs=50, lr=0.2, weight_decay=1e-4, schedule="cosine", augmentation=zoomed)
+    return Stages(
+        squeeze=squeeze,
+        steps=4000,
+        lr=0.1,
+        alpha=1.0,
+        view=zoomed,
+        jitter=4,
+        temperature=20,
+        student=replace(squeeze, epochs=100),
+    )
+
+
+def _imagenet(safe: Augmentation) -> Stages:
+    """The paper takes a pretrained teacher at this size; ours trains as Tiny-ImageNet's does."""
+    smaller = _tiny_imagenet(safe)
+    student = replace(_STUDENT, epochs=300, augmentation=smaller.view, mixing="cutmix")
+    return replace(smaller, lr=0.25, alpha=0.01, jitter=32, student=student)

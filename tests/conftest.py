@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import settings
+from PIL import Image
+
+import dctoolkit
+from dctoolkit.cli import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DCTOOLKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run a command in an empty folder. An exception that would be a traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    return lambda *args: CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def small(private_cache):
+    return dctoolkit.compress("digits", "dm", ipc=2, steps=2, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def taught(private_cache):
+    return dctoolkit.compress("digits", "sre2l", ipc=2, steps=2, teacher_epochs=1, device="cpu")
+
+
+@pytest.fixture
+def make_folder(tmp_path):
+    """Write class folders of noise. Every pixel of class number n lies in 40n to 40n + 30."""
+
+    def make(name, counts, size=(8, 8), seed=0):
+        random = np.random.default_rng(seed)
+        for number, (label, count) in enumerate(counts.items()):
+            folder = tmp_path / name / label
+            folder.mkdir(parents=True)
+            for index in range(count):
+                pixels = random.integers(0, 31, (*size, 3)) + 40 * (number % 6)
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png")
+        return tmp_path / name
+
+    return make
