@@ -12,7 +12,8 @@ from dctoolkit_methods.gradient_distance import gradient_distance
 from dctoolkit_methods.gradient_matching import published_loops
 from dctoolkit_methods.herding import Herding
 from dctoolkit_methods.kcenter import KCenter
-from dctoolkit_methods.mean_distance import mean_distance
+from dctoolkit_methods.kernel_distance import kernel_distance
+from dctoolkit_methods.mean_distance import mean_distance, spread
 
 
 def test_gradient_distance_counts_each_output_unit():
@@ -41,6 +42,21 @@ def test_mean_distance():
     real = torch.tensor([[0.0, 0], [2, 4], [4, 2]])  # mean (2, 2)
     synthetic = torch.tensor([[5.0, 5], [5, 7]])  # mean (5, 6)
     assert mean_distance(real, synthetic).item() == 3**2 + 4**2
+
+
+def test_kernel_distance():
+    real, synthetic = torch.randn(5, 3).double() + 1, torch.randn(2, 3).double()
+    width = 2 * spread(real).item()
+    variance = real.numpy().var(0).sum()
+    assert variance < width / 2 < 1.05 * variance
+
+    def mean_kernel(xs, ys):
+        return np.mean([math.exp(-(math.dist(x, y) ** 2) / width) for x in xs for y in ys])
+
+    expected = mean_kernel(real, real) + mean_kernel(synthetic, synthetic)
+    expected -= 2 * mean_kernel(real, synthetic)
+    assert kernel_distance(real, synthetic).item() == pytest.approx(expected)
+    assert kernel_distance(torch.zeros(1, 3), torch.ones(2, 3)).isfinite()
 
 
 def test_batch_norm_distance():

@@ -41,7 +41,17 @@ def accuracy(made):
         ("dsa", {"steps": 40, "lr": 0.3}),
         ("dm", {"steps": 60, "lr": 0.3}),
         ("mosaic", {"steps": 60, "lr": 0.3, "expert_epochs": 3}),
-        ("sre2l", {"ipc": 5, "steps": 100, "lr": 0.25, "alpha": 0.01, "teacher_epochs": 5}),
+        (
+            "sre2l",
+            {
+                "ipc": 5,
+                "steps": 100,
+                "lr": 0.25,
+                "alpha": 0.01,
+                "class_weight": 0,
+                "teacher_epochs": 5,
+            },
+        ),
     ],
 )
 def test_each_method_learns_digits_from_noise(method, options):

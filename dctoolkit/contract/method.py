@@ -41,17 +41,22 @@ class Task:
         """One part that holds every image."""
         return [list(range(len(self.labels)))]
 
-    def by_class(self) -> list[list[int]]:
-        """One part for each class."""
-        return [list(range(*ends)) for ends in pairwise(accumulate(self.counts, initial=0))]
+    def by_class(self, most: int | None = None) -> list[list[int]]:
+        """One part for each class, or several where a class has more than `most` images."""
+        classes = [list(range(*ends)) for ends in pairwise(accumulate(self.counts, initial=0))]
+        return [part for images in classes for part in _cut(images, most or len(images))]
 
-    def mixed(self, size: int) -> list[list[int]]:
-        """Near-equal parts of at most `size` images, each from as many classes as it can."""
-        classes = self.by_class()
-        order = [c[slot] for slot in range(max(self.counts)) for c in classes if slot < len(c)]
-        parts = -(-len(order) // size)
-        cuts = [len(order) * part // parts for part in range(parts + 1)]
-        return [sorted(order[start:end]) for start, end in pairwise(cuts)]
+    def mixed(self, size: int, together: int = 1) -> list[list[int]]:
+        """Near-equal parts of at most `size` images, taking `together` from each class in turn."""
+        classes, starts = self.by_class(), range(0, max(self.counts), together)
+        order = [i for start in starts for c in classes for i in c[start : start + together]]
+        return _cut(order, size)
+
+
+def _cut(images: list[int], most: int) -> list[list[int]]:
+    parts = -(-len(images) // most)
+    cuts = [len(images) * part // parts for part in range(parts + 1)]
+    return [sorted(images[start:end]) for start, end in pairwise(cuts)]
 
 
 class Method(Protocol):

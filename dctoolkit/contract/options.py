@@ -31,15 +31,16 @@ class Option:
     default: Any
     help: str
 
-    def check(self, value: object) -> None:
+    def checked(self, value: Any) -> Any:
         """Refuse a value of the wrong type. Ranges are the method's own business."""
         if value is None and self.optional:
-            return
+            return None
         if self.choices and value not in self.choices:
             raise OptionError(f"{self.name} must be one of {some(self.choices)}, not {value!r}")
         accepted = (int, float) if self.kind is float else self.kind
         if not isinstance(value, accepted) and not (self.kind is str and callable(value)):
             raise OptionError(f"{self.name} must be of type {self.kind.__name__}, not {value!r}")
+        return float(value) if self.kind is float else value  # so that 1 is recorded as 1.0 is
 
 
 def options_of(method: type[Method]) -> list[Option]:
@@ -81,13 +82,14 @@ def preset_values(method: type[Method], preset: str) -> Mapping[str, Any]:
 def configure(method: type[Method], preset: str, given: Mapping[str, Any]) -> Method:
     """Build a method from a preset and the user's options, which win."""
     options = {option.name: option for option in options_of(method)}
+    values = dict(preset_values(method, preset))
     for name, value in given.items():
         if name not in options:
             known = ", ".join(options) or "none"
             raise OptionError(f"{method.__name__} has no option {name!r}; its options: {known}")
-        options[name].check(value)
+        values[name] = options[name].checked(value)
     try:
-        return method(**{**preset_values(method, preset), **given})
+        return method(**values)
     except ValueError as error:
         raise OptionError(str(error)) from error
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 DEFAULT_SIDE = 64
 BACKGROUND = "white"
@@ -61,7 +61,7 @@ def decode_files(
                 # Lets a large JPEG decode at a fraction of its size, several times faster.
                 image.draft(None, (4 * max(size), 4 * max(size)))
                 pixels.append(to_rgb(image, size))
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             failures[path] = "not an image"
         except UNREADABLE as error:
             failures[path] = getattr(error, "strerror", None) or str(error)

@@ -88,19 +88,18 @@ class Run:
         network = build_network(spec, self.task.shape, self.task.classes)
         return network.to(self.device, non_blocking=self.device.type == "cuda")
 
-    def initial(self, init: Init, network: nn.Module | None = None) -> Tensor:
-        """Starting tiles that require gradients. Medoids are found in `network`'s embedding."""
+    def initial(self, init: Init) -> Tensor:
+        """Starting tiles that require gradients. Real ones are all different images."""
         if init == "noise":
             tiles = self.shrink(torch.empty(len(self.labels), *self.task.shape)).normal_()
             return self.real.space.clamp_(tiles.to(self.device)).requires_grad_()
-        return self.shrink(self.real.take(self.choose(init, network))).requires_grad_()
+        return self.shrink(self.real.take(self._choose(init))).requires_grad_()
 
-    def choose(self, init: Init, network: nn.Module | None = None) -> Tensor:
-        """The indices of one real image for each tile, all different: medoids, or else random."""
+    def _choose(self, init: Init) -> Tensor:
         pools = [(self._candidates(label), count) for label, count in self.counts.items()]
         if init != "medoids":
             return torch.cat([pool[:count] for pool, count in pools])
-        network = network or self.network("convnet:width=32")
+        network = self.network("convnet:width=32")
         seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
         return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
 

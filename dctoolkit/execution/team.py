@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
 
 T = TypeVar("T")
 
@@ -94,10 +95,10 @@ def joined(device: torch.device) -> Iterator[Team]:
     if dist.is_initialized():
         yield Team(dist.get_rank(), dist.get_world_size())
         return
-    store, rank, size = next(dist.rendezvous("env://"))
+    store, rank, size = next(rendezvous("env://"))
     # After a restart the store still holds the dead workers' addresses, so each attempt has its own
     # corner of it.
-    store = dist.PrefixStore(_attempt(store, rank, size), store)
+    store = dist.PrefixStore(_attempt(store, rank, size), store)  # type: ignore[attr-defined]
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
     try:

@@ -89,7 +89,8 @@ def _backward_in_shards(network: nn.Module, images: Tensor, targets: Tensor, tea
     if len(images) < count:
         images, targets = (torch.cat([x] * count)[:count] for x in (images, targets))
     shards = list(zip(images.tensor_split(count), targets.tensor_split(count), strict=True))
-    total, kept = images.new_zeros(()), []
+    total = images.new_zeros(())
+    kept: list[Tensor] = []
     for x, y in team.mine(shards):
         with mixed_precision(x.device):
             loss = F.cross_entropy(network(x).float(), y) * (len(x) / len(images))

@@ -38,7 +38,7 @@ def build_network(spec: NetworkSpec, shape: Shape, classes: int) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise OptionError(f"a network factory returned {type(network).__name__}, not an nn.Module")
     if is_built_in(spec) and not getattr(network, "interleave", False):
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
     return network
 
 

@@ -7,8 +7,8 @@ from dctoolkit.condensed import CondensedSet
 from dctoolkit.errors import OptionError
 from dctoolkit.recipe import Recipe
 
-_QUICK_BATCH = 50
-_QUICK_STEPS = 300  # for 100 images; it grows with the root of their number
+_QUICK_BATCH = 25  # in so short a run, more steps teach more than larger ones
+_QUICK_STEPS = 600  # for 100 images; it grows with the cube root of their number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +25,8 @@ def protocol_for(name: str, condensed: CondensedSet) -> Protocol:
         return Protocol(model="convnet", seeds=3, recipe=teacher.student if teacher else Recipe())
     if name != "quick":
         raise OptionError(f"protocol must be 'quick' or 'paper', not {name!r}")
-    recipe = teacher.student if teacher else Recipe(lr=0.02)
+    recipe = teacher.student if teacher else Recipe(lr=0.015)
     recipe = replace(recipe, batch=_QUICK_BATCH, schedule="triangle")
-    steps = _QUICK_STEPS * math.sqrt(max(1, len(condensed) / 100))
+    steps = _QUICK_STEPS * math.cbrt(max(1, len(condensed) / 100))
     recipe = replace(recipe, epochs=round(steps / recipe.batches(len(condensed)), 2))
     return Protocol(model="convnet:width=64", seeds=3, recipe=recipe)

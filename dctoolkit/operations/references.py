@@ -36,7 +36,7 @@ def find_references(
         raise OptionError("give either test data or validation, not both")
     given = None if test is None else open_source(test)
     source = open_source(train) if train is not None else _find_source(condensed, given)
-    training = source and _read_source(condensed, source, request, named=train is not None)
+    training = _read_source(condensed, source, request, train is not None) if source else None
     real = training.real if training else None
 
     if given:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from dctoolkit import Augmentation, Run, has_batch_norm, in_chunks, predict, require_positive
 from dctoolkit_methods.gradient_distance import gradient_distance
-from dctoolkit_methods.matching import Matching
+from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
 
 NETWORKS = 1000
 PAPER = {
@@ -24,6 +24,7 @@ PAPER = {
     "real_batch": 256,
     "optimiser": "sgd",
     "lr": 0.1,
+    "network_lr": 0.01,
     "outer": None,
     "inner": None,
 }
@@ -37,9 +38,11 @@ def published_loops(ipc: int) -> tuple[int, int]:
 
 @dataclass(frozen=True, kw_only=True)
 class GradientMatching(Matching):
+    real_batch: RealBatch = 48
+    lr: LearningRate = 0.1
     outer: Annotated[int | None, "Matching rounds for each network; by ipc if unset."] = None
-    inner: Annotated[int | None, "The network's epochs between rounds; by ipc if unset."] = 2
-    network_lr: Annotated[float, "The network's learning rate."] = 0.01
+    inner: Annotated[int | None, "The network's epochs between rounds; by ipc if unset."] = 3
+    network_lr: Annotated[float, "The network's learning rate."] = 0.05
 
     augmented: ClassVar[bool]
 

@@ -6,3 +6,11 @@ from torch import Tensor
 def mean_distance(real: Tensor, synthetic: Tensor) -> Tensor:
     """The squared distance between two batches' mean embeddings (Zhao and Bilen, WACV 2023)."""
     return (real.mean(0) - synthetic.mean(0)).square().sum()
+
+
+def spread(real: Tensor) -> Tensor:
+    """The total variance of embeddings, which gives a distance between them its scale.
+
+    It has a floor, for a class of one image or of copies.
+    """
+    return (real - real.mean(0)).square().sum(1).mean() + 1e-2 * real.square().sum(1).mean() + 1e-8

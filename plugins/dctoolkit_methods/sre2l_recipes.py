@@ -1,7 +1,10 @@
 """SRe2L's settings for all three stages: ours, and the paper's for each image size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from torch import Tensor
 
 from dctoolkit import Augmentation, Recipe
 
@@ -14,8 +17,9 @@ class Stages:
     steps: int
     lr: float
     alpha: float
-    view: Augmentation
-    """Drawn once for the whole batch in each recovery step, before the circular shift."""
+    betas: tuple[float, float] = (0.5, 0.9)
+    view: Callable[[Tensor], Tensor]
+    """What the teacher is shown in each recovery step, before the circular shift."""
     jitter: int
     temperature: float
     student: Recipe
@@ -29,21 +33,22 @@ def stages_for(name: RecipeName, shape: tuple[int, int, int], safe: Augmentation
     """`safe` holds the families that leave the data's classes alone."""
     side = max(shape[1:])
     if name == "fast":
-        return _fast(side, safe)
+        return _fast(safe)
     return _cifar(safe) if side <= 32 else _tiny_imagenet(safe) if side <= 64 else _imagenet(safe)
 
 
-def _fast(side: int, safe: Augmentation) -> Stages:
+def _fast(safe: Augmentation) -> Stages:
     adamw = Recipe(optimiser="adamw", batch=64, schedule="triangle")
     return Stages(
         squeeze=replace(adamw, epochs=30, lr=0.005, weight_decay=0.05),
-        steps=1000,
-        lr=0.02,
+        steps=4000,
+        lr=0.05,
         alpha=0.1,
-        view=safe.chain("flip"),
-        jitter=max(1, side // 16),
+        betas=(0.8, 0.99),
+        view=safe,
+        jitter=0,
         temperature=4,
-        student=replace(adamw, lr=0.003, weight_decay=0.01, mixing="cutmix"),
+        student=replace(adamw, batch=25, lr=0.006, weight_decay=0.01, mixing="cutmix"),
     )
 
 
@@ -57,7 +62,7 @@ def _cifar(safe: Augmentation) -> Stages:
         steps=1000,
         lr=0.25,
         alpha=0.01,
-        view=safe.chain("flip"),
+        view=_one_draw(safe.chain("flip")),
         jitter=4,
         temperature=30,
         student=replace(
@@ -74,7 +79,7 @@ def _tiny_imagenet(safe: Augmentation) -> Stages:
         steps=4000,
         lr=0.1,
         alpha=1.0,
-        view=zoomed,
+        view=_one_draw(zoomed),
         jitter=4,
         temperature=20,
         student=replace(squeeze, epochs=100),
@@ -83,6 +88,12 @@ def _tiny_imagenet(safe: Augmentation) -> Stages:
 
 def _imagenet(safe: Augmentation) -> Stages:
     """The paper takes a pretrained teacher at this size; ours trains as Tiny-ImageNet's does."""
-    smaller = _tiny_imagenet(safe)
-    student = replace(_STUDENT, epochs=300, augmentation=smaller.view, mixing="cutmix")
-    return replace(smaller, lr=0.25, alpha=0.01, jitter=32, student=student)
+    student = replace(
+        _STUDENT, epochs=300, augmentation=safe.chain("zoom", "flip"), mixing="cutmix"
+    )
+    return replace(_tiny_imagenet(safe), lr=0.25, alpha=0.01, jitter=32, student=student)
+
+
+def _one_draw(augmentation: Augmentation) -> Callable[[Tensor], Tensor]:
+    """The paper crops and flips the whole batch alike."""
+    return lambda images: augmentation.siamese()(images)

@@ -1,0 +1,67 @@
+"""Accuracy against wall-clock time and peak memory: `python -m benchmarks.accuracy DATA`.
+
+DATA holds `cifar10/`, `fashion-mnist/` and `tiny-imagenet-10/`. Each run is a whole command with a
+cold cache. What `results/accuracy.json` already has is not measured again.
+"""
+
+import re
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dctoolkit
+from benchmarks.figure import draw
+from benchmarks.harness import HERE, Results, run_python
+from benchmarks.plan import PLAN, Entry, Trial
+
+
+def compress(entry: Entry, data: Path, file: Path) -> dict[str, Any]:
+    file.parent.mkdir(exist_ok=True)
+    command = ["-m", "dctoolkit", "compress", data / entry.data, *entry.flags, "-o", file]
+    with tempfile.TemporaryDirectory() as cache:
+        cost = run_python([*command, "--force", "--restart"], DCTOOLKIT_CACHE=cache)
+    made = dctoolkit.load(file)
+    return cost | {"steps": made.metadata.steps, "bytes": sum(made.nbytes.values())}
+
+
+def evaluate(trial: Trial, source: Path, file: Path) -> dict[str, Any]:
+    began = time.monotonic()
+    result = dctoolkit.evaluate(
+        file,
+        train=source,
+        protocol=trial.protocol,
+        model=trial.models,
+        seeds=trial.seeds,
+        control=trial.control,
+    )
+    figures = {"accuracy": result.accuracy, "control": result.control}
+    values = {k: [round(x, 2) for x in v.values] for k, v in figures.items() if v is not None}
+    return values | {"seconds": round(time.monotonic() - began)}
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.option("--only", default="", help="A regular expression for the keys to measure.")
+def main(data: Path, only: str) -> None:
+    results = Results("accuracy")
+    for entry in PLAN:
+        file = HERE / "sets" / f"{entry.key.replace(' ', '_')}.safetensors"
+        keys = {f"{entry.key} | {trial.key}": trial for trial in entry.trials}
+        wanted = [key for key in keys if re.search(only, key) and key not in results.rows]
+        if wanted and not file.exists():  # scores must belong to the run that was timed
+            for key in (entry.key, *keys):
+                results.rows.pop(key, None)
+            wanted = [key for key in keys if re.search(only, key)]
+        if wanted or re.search(only, entry.key):
+            results.once(entry.key, partial(compress, entry, data, file))
+        for key in wanted:
+            results.once(key, partial(evaluate, keys[key], data / entry.data, file))
+    draw(results.rows, HERE.parent / "docs" / "accuracy.png")
+
+
+if __name__ == "__main__":
+    main()

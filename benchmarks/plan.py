@@ -1,0 +1,65 @@
+"""What the accuracy benchmark runs."""
+
+from dataclasses import dataclass
+
+SETS = ("cifar10", "fashion-mnist")
+PLAIN = ("--preset=paper", "--network=benchmarks.plain:PlainConvNet")
+
+
+@dataclass(frozen=True)
+class Trial:
+    protocol: str
+    seeds: int
+    control: bool
+    models: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return " ".join((self.protocol, *self.models))
+
+
+QUICK = Trial("quick", 3, control=True)
+PAPER = Trial("paper", 2, control=False)  # its control is the entry for `random`, run once
+
+
+@dataclass(frozen=True)
+class Entry:
+    data: str
+    method: str
+    minutes: int | None
+    trials: tuple[Trial, ...]
+    ipc: int = 10
+    variant: str = ""
+
+    @property
+    def key(self) -> str:
+        time = f"{self.minutes}m" if self.minutes else ""
+        return " ".join(
+            filter(None, (self.data, self.method, self.variant, f"ipc{self.ipc}", time))
+        )
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        time = (f"--time={self.minutes}m",) if self.minutes else ()
+        variant = {"": (), "packed": ("--factor=2",), "published": PLAIN}[self.variant]
+        return (f"--method={self.method}", f"--ipc={self.ipc}", *time, *variant)
+
+
+_BUDGETS = {"dm": 2, "dc": 15, "dsa": 15}
+_OTHERS = tuple(Trial("quick", 2, True, (model,)) for model in ("resnet18", "vgg11"))
+
+PLAN = [
+    *(Entry(d, m, 5, (QUICK,)) for m in ("sre2l", "dc", "dsa", "dm") for d in SETS),
+    *(Entry(d, "mosaic", 5, (QUICK,)) for d in (*SETS, "tiny-imagenet-10")),
+    *(Entry(d, m, t, (QUICK, PAPER)) for m, t in _BUDGETS.items() for d in SETS),
+    *(Entry(d, "mosaic", 10, (QUICK, PAPER, *_OTHERS)) for d in SETS),
+    *(Entry(d, "random", None, (PAPER,), variant=v) for v in ("", "packed") for d in SETS),
+    *(Entry(d, m, 2, (PAPER,), ipc=1) for m in _BUDGETS for d in SETS),
+    Entry("cifar10", "dm", 15, (Trial("paper", 1, control=False),), ipc=50),
+    # The baseline: the published recipe in stock float32 layers, stopped at our time.
+    *(
+        Entry(d, m, t, (QUICK, PAPER), variant="published")
+        for m, t in _BUDGETS.items()
+        for d in SETS
+    ),
+]

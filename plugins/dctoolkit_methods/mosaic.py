@@ -1,0 +1,92 @@
+"""Our own method, built for accuracy per byte and per minute.
+
+It joins three published ideas. Each stored image packs four tiles (IDC). Embeddings are matched in
+networks blended between an expert's first and last weights, and the expert must recognise the
+images (DANCE). The distance is a kernel discrepancy, not just a difference of means. One narrow
+expert is all that a CPU has time to train, so fresh random networks take a turn too, which keeps
+the images from fitting that expert alone.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dctoolkit import Method, Recipe, Run, Task, embed, hookimpl, predict, require_positive
+from dctoolkit_methods.kernel_distance import kernel_distance
+from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
+
+STEPS = 20_000
+EXPERT_SHARE = 0.3  # of the time
+TURN = 4  # one step in this many asks the expert, and one uses a random network
+LARGEST_PART = 100  # stored images; the kernel costs the square of their number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mosaic(Matching):
+    """Packed tiles, matched by kernel in partly trained networks. The most accurate per byte."""
+
+    real_batch: RealBatch = 48
+    lr: LearningRate = 0.12
+    expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
+    expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.04
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(expert_epochs=self.expert_epochs, expert_weight=self.expert_weight or None)
+
+    def choose_factor(self, task: Task) -> int:
+        """Pack while more images are worth more than sharper ones, and real ones are plenty.
+
+        The line between the two is drawn from published results: at ipc 50, packing gains on
+        CIFAR-10 and loses on Fashion-MNIST.
+        """
+        channels, height, width = task.shape
+        tile_values = channels * (height // 2) * (width // 2)
+        enough = min(task.real_counts) >= 4 * task.ipc
+        return 2 if min(height, width) >= 24 and task.ipc <= tile_values / 10 and enough else 1
+
+    def split(self, task: Task) -> list[list[int]]:
+        return task.by_class(most=LARGEST_PART)
+
+    def prepare(self, run: Run) -> tuple[nn.Module, nn.Module]:
+        """The expert, before and after its training."""
+        first = run.network(self.network)
+        expert = copy.deepcopy(first)
+        recipe = Recipe(epochs=self.expert_epochs, batch=64, lr=0.03, schedule="triangle")
+        run.train(expert, recipe, share=EXPERT_SHARE, stage="Training the expert")
+        return first.requires_grad_(False), expert.requires_grad_(False)
+
+    def condense(self, run: Run) -> Tensor:
+        first, expert = run.prepared
+        (label,) = run.classes
+        blended = copy.deepcopy(expert)
+        images = run.initial(self.init)
+        optimiser = self.image_optimiser(images)
+        for step in run.steps(STEPS, images=images, optimiser=optimiser):
+            if step.index % TURN == TURN - 1:
+                network = run.network(self.network).requires_grad_(False)
+            else:
+                network = _blend(blended, first, expert, float(torch.rand(())))
+            augment, enlarged = run.augmentation.siamese(), run.enlarge(images)
+            real = embed(network, augment(run.real.sample(label, self.real_batch)))
+            loss = kernel_distance(real, embed(network, augment(enlarged)))
+            if step.index % TURN == 0:
+                logits = predict(expert, run.augmentation(enlarged))
+                loss = loss + self.expert_weight * F.cross_entropy(logits, run.labels)
+            step.descend(optimiser, loss, self.lr_at(step))
+        return images
+
+
+def _blend(network: nn.Module, first: nn.Module, last: nn.Module, weight: float) -> nn.Module:
+    for out, a, b in zip(network.parameters(), first.parameters(), last.parameters(), strict=True):
+        torch.lerp(a, b, weight, out=out)
+    return network
+
+
+@hookimpl
+def dctoolkit_methods() -> dict[str, type[Method]]:
+    return {"mosaic": Mosaic}

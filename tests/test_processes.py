@@ -1,0 +1,162 @@
+"""Real processes: killed and resumed, and several at once under torchrun.
+
+Torchrun's store listens on every interface, so it only runs here in a network namespace of its own.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import BRIEF, METHODS, flags, python
+
+import dctoolkit
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and namespaces")
+
+
+@pytest.fixture(scope="module")
+def isolated():
+    if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
+        if os.environ.get("CI"):
+            pytest.fail("CI must be able to make a network namespace")
+        pytest.skip("needs unshare, ip and user namespaces")
+    return LOOPBACK_ONLY
+
+
+@pytest.fixture
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def wait_for(condition, process):
+    for _ in range(12_000):
+        if condition():
+            return
+        assert process.poll() is None, "the process ended too early"
+        time.sleep(0.01)
+    pytest.fail("timed out")
+
+
+@pytest.mark.parametrize(("method", "steps"), [("dm", 40), ("dsa", 30), ("sre2l", 150)])
+def test_a_killed_command_resumes_to_the_same_bytes(method, steps, tmp_path, one_thread):
+    options = {
+        "ipc": 3,
+        "steps": steps,
+        "augment": "crop",
+        "device": "cpu",
+        **BRIEF.get(method, {}),
+    }
+    output, state = tmp_path / "set", tmp_path / "set.partial"
+    command = ["-m", "dctoolkit", "compress", "--method", method, "-o", output, *flags(options)]
+
+    def saves():
+        return {
+            (entry.name, entry.inode()) for entry in os.scandir(state) if "-state" in entry.name
+        }
+
+    state.mkdir()
+    for stop in (signal.SIGKILL, signal.SIGINT):
+        before = saves()
+        with subprocess.Popen([sys.executable, *command], env=os.environ | ONE_THREAD) as process:
+            wait_for(lambda before=before: saves() - before, process)
+            process.send_signal(stop)
+        assert process.returncode != 0
+        assert not output.exists()
+    assert "Resuming" in python(*command, env=os.environ | ONE_THREAD).stderr
+    dctoolkit.compress("digits", method, **options).save(tmp_path / "unbroken")
+    assert output.read_bytes() == (tmp_path / "unbroken").read_bytes()
+    assert not state.exists()
+
+
+EVERY_METHOD = """
+import json, sys, torch.distributed as dist, dctoolkit
+dist.init_process_group("gloo")
+for name, options in json.loads(sys.argv[1]).items():
+    made = dctoolkit.compress("digits", name.split()[0], distributed=True, **options)
+    made.save(f"{name} {dist.get_rank()}")
+dist.destroy_process_group()
+"""
+
+
+def test_two_workers_make_what_one_makes(isolated, tmp_path, one_thread):
+    common = {"ipc": 12, "steps": 4, "augment": "crop,rotate", "device": "cpu"}
+    jobs = {method: common | BRIEF.get(method, {}) for method in METHODS}
+    timed = {
+        f"{method} timed": jobs[method] | {"steps": None, "time": 3} for method in ("dsa", "sre2l")
+    }
+    (tmp_path / "job.py").write_text(EVERY_METHOD)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command = [*isolated, *torchrun, "job.py", json.dumps(jobs | timed)]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | ONE_THREAD, check=True, timeout=300)
+
+    for name in jobs | timed:
+        assert (tmp_path / f"{name} 0").read_bytes() == (tmp_path / f"{name} 1").read_bytes(), name
+    for method, options in jobs.items():
+        alone, together = (
+            dctoolkit.compress("digits", method, **options),
+            dctoolkit.load(tmp_path / f"{method} 0"),
+        )
+        assert torch.equal(alone.images, together.images), method
+        if alone.teacher:
+            torch.testing.assert_close(
+                alone.teacher.weights(), together.teacher.weights(), atol=0, rtol=0
+            )
+
+
+TWO_MACHINES = """
+set -e
+mount -t tmpfs none /run
+ip netns add first && ip netns add second
+ip link add wire netns first type veth peer name wire netns second
+host=1
+for machine in first second; do
+    ip -n $machine address add 192.0.2.$host/24 dev wire
+    ip -n $machine link set wire up && ip -n $machine link set lo up
+    GLOO_SOCKET_IFNAME=wire ip netns exec $machine "$PYTHON" -m torch.distributed.run \
+        --nnodes=2 --nproc-per-node=1 --max-restarts=2 --local-addr=192.0.2.$host \
+        --rdzv-backend=c10d --rdzv-endpoint=192.0.2.1:29400 --rdzv-conf=is_host=$((2 - host)) "$@" &
+    echo $! > $machine.pid
+    host=2
+done
+wait $(cat first.pid) && wait $(cat second.pid)
+"""
+
+
+def test_two_machines_survive_the_death_of_a_worker(isolated, tmp_path, one_thread):
+    options = {"ipc": 2, "steps": 100, "augment": "crop", "device": "cpu"}
+    arguments = ["-m", "dctoolkit", "compress", "--method=dm", "-o", "set", *flags(options)]
+    command = ["unshare", "-rnm", "sh", "-c", TWO_MACHINES, "sh", *arguments]
+    environment = os.environ | ONE_THREAD | {"PYTHON": sys.executable}
+    log = tmp_path / "log"
+    with (
+        log.open("w") as file,
+        subprocess.Popen(
+            command, cwd=tmp_path, env=environment, stdout=file, stderr=file, start_new_session=True
+        ) as job,
+    ):
+        try:
+            wait_for((tmp_path / "set.partial/part1.dctoolkit-state").exists, job)
+            agent = (tmp_path / "second.pid").read_text().strip()
+            (worker,) = Path(f"/proc/{agent}/task/{agent}/children").read_text().split()
+            os.kill(int(worker), signal.SIGKILL)
+            assert job.wait(timeout=200) == 0, log.read_text()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGTERM)
+    assert log.read_text().count("Resuming") == log.read_text().count("dctoolkit evaluate") == 1
+    dctoolkit.compress("digits", "dm", **options).save(tmp_path / "unbroken")
+    assert (tmp_path / "set").read_bytes() == (tmp_path / "unbroken").read_bytes()
