@@ -118,6 +118,11 @@ def test_labels_come_back_as_they_went_in(tmp_path_factory, labels):
     assert all(labels[round(255 * image.max().item())] == label for image, label in loaded)
 
 
+def test_tensors_keep_their_size_and_raw_photos_are_reduced():
+    assert read([(torch.rand(3, 96, 80), n) for n in range(2)]).pixels.shape == (2, 3, 96, 80)
+    assert read([(Image.new("L", (96, 128)), n) for n in range(2)]).pixels.shape == (2, 1, 64, 48)
+
+
 def test_a_subset_keeps_its_class_names_and_numbers(make_folder):
     folder = torchvision.datasets.ImageFolder(make_folder("set", {"a": 1, "b": 1, "c": 1}))
     made = pick(Subset(folder, [0, 2]), ipc=1)

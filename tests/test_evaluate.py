@@ -131,6 +131,20 @@ def test_test_classes_are_matched_by_name(make_folder):
         evaluate(made, test)
 
 
+def test_bare_numbers_are_labels_unless_they_could_be_names_too(make_folder):
+    def bare(folder):
+        split = read(folder)
+        return TensorDataset(split.pixels, split.labels)
+
+    made = pick(make_folder("pets", {"cat": 2, "dog": 2}), ipc=2)
+    assert evaluate(made, bare(make_folder("more", {"a": 1, "b": 1}))).accuracy.mean == 100
+
+    counts = {str(number): 1 for number in range(11)}
+    made = pick(make_folder("numbers", counts), ipc=1)
+    with pytest.raises(DataError, match="names or their positions"):
+        evaluate(made, bare(make_folder("others", counts, seed=1)))
+
+
 def test_validation_images_are_neither_condensed_nor_in_the_control(make_folder):
     root = make_folder("set", {"a": 10, "b": 10})
     made, data = pick(root, ipc=7, holdout=0.3), cut(read(root), 0.3)

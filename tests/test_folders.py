@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,6 +36,11 @@ def test_the_held_out_split_never_reaches_the_method(make_folder, held_out):
 
 def test_a_class_may_be_called_train(make_folder):
     assert read(make_folder("set", {"bus": 2, "train": 2})).classes == ("bus", "train")
+
+
+def test_a_class_called_train_with_folders_inside_is_ambiguous(make_folder):
+    with pytest.raises(DataError, match="may be the training split, or a class like 'bus'"):
+        read(make_folder("set", {"bus": 1, "train/steam": 1, "train/diesel": 1}))
 
 
 def test_a_held_out_split_is_never_taken_for_a_class(make_folder):
@@ -191,6 +197,23 @@ def test_files_are_decoded_once_and_again_when_they_change(make_folder, monkeypa
     os.utime(root / "a/0.png", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert read(root).pixels[0, :, 0, 0].tolist() == [1, 2, 3]
     assert torch.equal(first.pixels, before), "a run in progress keeps its images"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
+def test_a_cache_larger_than_memory_can_be_mapped(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.seek(10**12)
+        file.write(b"\x07")
+    assert cache._map(tmp_path / "sparse")[-1] == 7
+    (tmp_path / "sparse").unlink()
+
+
+def test_a_folder_of_nothing_readable(make_folder):
+    root = make_folder("set", {"a": 1, "b": 1})
+    for path in root.glob("*/*.png"):
+        path.write_bytes(b"")
+    with pytest.raises(DataError, match="no image of class 'a', 'b'"):
+        pick(root, skip_unreadable=True)
 
 
 def test_parallel_decoding_gives_the_same_pixels(make_folder, monkeypatch):

@@ -57,6 +57,7 @@ def test_a_manifest_reads_like_the_folder(root, text):
         (CLEAN + "cat/7.png", "line 5 has no label"),
         (CLEAN + "cat/7.png,cat,tabby", "line 5 has more cells"),
         (CLEAN + "cat/7.png,cat", "cat/7.png: No such file"),
+        (CLEAN + "cat/\0.png,cat", "null byte"),
         ("path,label\n", "lists no training images"),
     ],
 )

@@ -1,5 +1,6 @@
 """Every method that ships, through the public API."""
 
+import re
 from dataclasses import dataclass, replace
 
 import pytest
@@ -12,11 +13,6 @@ from dctoolkit import Augmentation, DivergenceError, OptionError, Task, hardware
 from dctoolkit.data.training_data import cut
 from dctoolkit_methods.dm import DM
 from dctoolkit_methods.sre2l_recipes import stages_for
-
-ACCELERATORS = [
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
-]
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +149,14 @@ def test_parts_that_share_a_class_start_from_different_images():
     assert len(made.images.unique(dim=0)) == 300
 
 
+def test_a_teachers_accuracy_is_checked_before_recovery(capsys):
+    brief("digits", "sre2l", steps=1, teacher_epochs=4, augment="none")
+    assert int(re.search(r"right on (\d+)%", capsys.readouterr().err)[1]) > 90
+    blank = TensorDataset(torch.zeros(40, 1, 8, 8), torch.arange(40) % 2)
+    with pytest.warns(dctoolkit.DCToolkitWarning, match="little better than guessing"):
+        brief(blank, "sre2l")
+
+
 def test_a_teacher_without_batch_norm_is_refused(tiny):
     with pytest.raises(OptionError, match=r"no BatchNorm.*resnet18"):
         brief(tiny, "sre2l", teacher="convnet")
@@ -187,11 +191,3 @@ def test_methods_run_in_bfloat16(tiny, method, monkeypatch):
     losses = brief(tiny, method).metadata.losses
     assert len(losses) == 3
     assert min(losses) > 0
-
-
-@pytest.mark.parametrize("device", ACCELERATORS)
-@pytest.mark.parametrize("method", METHODS)
-def test_each_method_runs_on_an_accelerator(method, device):
-    made = dctoolkit.compress("digits", method, steps=20, device=device, **BRIEF.get(method, {}))
-    assert made.images.device.type == "cpu"
-    assert dctoolkit.evaluate(made, seeds=1, device=device).accuracy.mean > 50

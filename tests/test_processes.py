@@ -3,7 +3,9 @@
 Torchrun's store listens on every interface, so it only runs here in a network namespace of its own.
 """
 
+import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -18,6 +20,8 @@ import torch
 from helpers import BRIEF, METHODS, flags, python
 
 import dctoolkit
+from dctoolkit.execution import steps
+from dctoolkit.execution.checkpoint import Checkpoint
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -51,15 +55,39 @@ def wait_for(condition, process):
     pytest.fail("timed out")
 
 
-@pytest.mark.parametrize(("method", "steps"), [("dm", 40), ("dsa", 30), ("sre2l", 150)])
-def test_a_killed_command_resumes_to_the_same_bytes(method, steps, tmp_path, one_thread):
-    options = {
-        "ipc": 3,
-        "steps": steps,
-        "augment": "crop",
-        "device": "cpu",
-        **BRIEF.get(method, {}),
-    }
+def compress_until_killed(method, options, output, renames):
+    """Save at every step, and die just before a written file is renamed into place."""
+    torch.set_num_threads(1)
+    steps._TICK_SECONDS, Checkpoint.due = 0, lambda self: True
+    rename, count = Path.replace, itertools.count(1)
+
+    def rename_or_die(path, target):
+        if next(count) == renames:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rename(path, target)
+
+    Path.replace = rename_or_die
+    dctoolkit.compress("digits", method, progress=False, **options).save(output)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_kill_9_at_several_points_changes_no_byte(method, tmp_path, one_thread):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["dctoolkit.operations.compress", "torch._dynamo"])
+    options = {"ipc": 3, "steps": 6, "augment": "crop", "device": "cpu", **BRIEF.get(method, {})}
+    dctoolkit.compress("digits", method, **options).save(tmp_path / "unbroken")
+    options["checkpoint"] = tmp_path / "state"
+    for renames in (2, 5, 8, 40, None):
+        arguments = (method, options, tmp_path / "resumed", renames)
+        process = context.Process(target=compress_until_killed, args=arguments)
+        process.start()
+        process.join()
+        assert process.exitcode in {None: [0], 40: [0, -9]}.get(renames, [-9])
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
+
+
+def test_a_stopped_command_resumes_when_it_is_repeated(tmp_path, one_thread):
+    method, options = "dm", {"ipc": 3, "steps": 25, "augment": "crop", "device": "cpu"}
     output, state = tmp_path / "set", tmp_path / "set.partial"
     command = ["-m", "dctoolkit", "compress", "--method", method, "-o", output, *flags(options)]
 
@@ -69,7 +97,7 @@ def test_a_killed_command_resumes_to_the_same_bytes(method, steps, tmp_path, one
         }
 
     state.mkdir()
-    for stop in (signal.SIGKILL, signal.SIGINT):
+    for stop in (signal.SIGTERM, signal.SIGINT):
         before = saves()
         with subprocess.Popen([sys.executable, *command], env=os.environ | ONE_THREAD) as process:
             wait_for(lambda before=before: saves() - before, process)

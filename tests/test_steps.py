@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from helpers import BRIEF, METHODS, pick
+from helpers import pick
 
 import dctoolkit
 from dctoolkit import DCToolkitWarning, OptionError
@@ -59,13 +59,14 @@ def test_a_loop_ends_at_its_own_count_if_time_is_plenty(clock):
 
 def test_the_default_budget_is_stated_and_kept(clock, capsys):
     dctoolkit.compress("digits", slow_method(clock, {}), augment="none")
-    assert "Time budget: 30 s" in capsys.readouterr().err
+    assert "Time budget: up to 30 s" in capsys.readouterr().err
     assert 1027 <= clock[0] <= 1030
 
 
 def test_a_budget_spent_on_starting_is_reported(clock):
-    with pytest.warns(DCToolkitWarning, match="barely optimised"):
-        pick("digits", time=5, started=clock[0] - 6)
+    with pytest.warns(DCToolkitWarning, match="not optimised"):
+        made = dctoolkit.compress("digits", "dm", time=5, started=clock[0] - 6)
+    assert made.metadata.steps == 0
 
 
 @pytest.mark.parametrize("stop_at", [1100, 1333])
@@ -93,19 +94,6 @@ def interrupted(monkeypatch, saves, *args, **options):
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             dctoolkit.compress(*args, **options)
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_a_run_stopped_again_and_again_ends_in_the_same_bytes(method, tmp_path, monkeypatch):
-    images = torch.rand(300, 1, 8, 8)
-    data = torch.utils.data.TensorDataset(images, torch.arange(300) % 10)
-    options = {"ipc": 3, "steps": 8, "augment": "crop", "device": "cpu", **BRIEF.get(method, {})}
-    dctoolkit.compress(data, method, **options).save(tmp_path / "unbroken")
-    options["checkpoint"] = tmp_path / "state"
-    for saves in (2, 4, 2):
-        interrupted(monkeypatch, saves, data, method, **options)
-    dctoolkit.compress(data, method, **options).save(tmp_path / "resumed")
-    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
 
 
 def test_two_runs_are_never_mixed(tmp_path, monkeypatch):

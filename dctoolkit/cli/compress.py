@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,9 @@ def _flag(method: str, option: Option, paper: Any) -> click.Option:
 @click.option("--steps", type=int, help="Fix the work instead; a seed then fixes the bytes.")
 @click.option("--preset", metavar="[fast|paper]", help="Tuned for speed, or as published.")
 @click.option("--factor", type=int, help="Pack F×F tiles into each image; 1 is plain images.")
-@click.option("--size", metavar="N|HxW", help="[default: the data's own, at most 64 px]")
+@click.option(
+    "--size", metavar="N|HxW", help="[default: the data's own; image files at most 64 px]"
+)
 @click.option("--augment", metavar="auto|none|LIST", help="Families such as crop,scale,flip.")
 @click.option("--holdout", type=float, help="A share of each class to keep for validation.")
 @click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode.")
@@ -100,7 +103,12 @@ def compress(
         "distributed": started_by_torchrun(),
     }
 
-    small = dctoolkit.compress(data, checkpoint=unfinished, started=started, **options)
+    try:
+        small = dctoolkit.compress(data, checkpoint=unfinished, started=started, **options)
+    except KeyboardInterrupt:
+        if unfinished.exists() and not is_follower():
+            click.echo("Stopped. Repeat the command to go on from here.", err=True)
+        ctx.exit(128 + signal.SIGINT)
     if is_follower():
         return
     small.save(output)

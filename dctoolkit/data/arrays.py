@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from numpy.typing import DTypeLike, NDArray
 
 from dctoolkit import limits
-from dctoolkit.data.decode import default_size
 from dctoolkit.data.split import Label, Range, Request, Split
 from dctoolkit.errors import DataError
 from dctoolkit.storage import cache_folder
@@ -27,7 +26,7 @@ def read_array(
     if len(images) != len(labels) or not len(images):
         raise DataError(f"there are {len(images):,} images and {len(labels):,} labels")
     images = channels_first(images)
-    size = request.size or default_size([images.shape[2:]])
+    size = request.size or images.shape[2:]
     limits.check_size(size, len(images))
     return to_split(images, labels, size, request, names)
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,12 +47,11 @@ def decode_once(
     for path in paths:
         try:
             status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
-        except OSError:  # decoding will report it
-            state.update(os.fsencode(f"{path}\0missing\0"))
+        except (OSError, ValueError):  # decoding will report it
+            state.update(ascii(path).encode())
             continue
         file_bytes += status.st_size
-        times = f"{status.st_mtime_ns}\0{status.st_ctime_ns}"
-        state.update(os.fsencode(f"{path}\0{status.st_size}\0{times}\0"))
+        state.update(ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
 
     decoded_folder().mkdir(parents=True, exist_ok=True)
     entry = decoded_folder() / hashlib.sha256(os.fsencode(f"{owner}\0{size}")).hexdigest()[:32]
@@ -65,8 +65,15 @@ def decode_once(
             record = _decode(paths, size, data, parallel, progress) | {"state": state.hexdigest()}
             with replacing(index) as temporary:
                 temporary.write_text(json.dumps(record))
-        flat = torch.from_file(str(data), size=record["bytes"], dtype=torch.uint8)
+        flat = _map(data) if record["bytes"] else torch.empty(0, dtype=torch.uint8)
     return Decoded(flat.view(-1, record["channels"], *size), record["digest"], record["failures"])
+
+
+def _map(data: Path) -> Tensor:
+    """Read-only, since Linux refuses a private, writable mapping that is larger than memory."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(np.memmap(data, np.uint8, "r"))
 
 
 def _decode(

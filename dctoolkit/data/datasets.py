@@ -23,7 +23,10 @@ def read_dataset(dataset: Any, request: Request) -> Split:
     if not count:
         raise DataError("the data set is empty")
     sample = [_item(dataset, i)[0] for i in range(0, count, max(1, count // _SIZE_SAMPLE))]
-    size = request.size or decode.default_size([_size_of(image) for image in sample])
+    sizes = [_size_of(image) for image in sample]
+    # Tensors of one size were made that size for a network, so they keep it.
+    prepared = len(set(sizes)) == 1 and not isinstance(sample[0], Image.Image)
+    size = request.size or (sizes[0] if prepared else decode.default_size(sizes))
     limits.check_size(size, count)
 
     first = _to_array(sample[0], size)

@@ -34,6 +34,12 @@ def folder_readers(root: Path) -> tuple[Reader, Reader | None]:
                 "beside it; pass the folder that holds the class folders"
             )
         return partial(_read_classes, root), None
+    others = [folder for folder in folders.values() if folder != train]
+    if not held_out and (rivals := [f.name for f in others if any(_images_under(str(f)))]):
+        raise DataError(
+            f"{train} may be the training split, or a class like {some(rivals)}; "
+            "pass that folder itself, or rename the class"
+        )
     for folder in held_out:
         if (folder / _ANNOTATIONS).is_file():
             return partial(_read_classes, train), partial(_read_annotated, folder)

@@ -130,6 +130,7 @@ class Job:
             augmentation=self.augmentation,
             prepared=prepared,
             loops=loops,
+            note=self.progress.note,
         )
 
     def _clamp(self, state: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What a method is handed: the real images, and the means to optimise its part."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -21,6 +21,7 @@ from dctoolkit.recipe import Recipe
 
 Init = Literal["medoids", "real", "noise"]
 
+_ACCURACY_SAMPLE = 500
 _MEDOID_SHARE = 0.2  # of the part's time, at most
 
 
@@ -40,6 +41,8 @@ class Run:
     """The families that leave this data's classes as they are."""
     prepared: Any = None
     loops: Loops
+    note: Callable[[str], None]
+    """Tells the user one line."""
 
     @property
     def device(self) -> torch.device:
@@ -107,7 +110,8 @@ class Run:
         """A class's images in random order; where parts share the class, this part's own."""
         members, slots = self.real.by_class[label], self.task.counts[label]
         first = bisect_left(self.task.labels, label)
-        own = torch.tensor([i - first for i in self.part if first <= i < first + slots])
+        start, end = (bisect_left(self.part, image) for image in (first, first + slots))
+        own = torch.tensor(self.part[start:end]) - first
         members = members[torch.isin(torch.arange(len(members)) % slots, own)]
         return members[torch.randperm(len(members))]
 
@@ -119,7 +123,12 @@ class Run:
 
     def train(
         self, network: nn.Module, recipe: Recipe, *, share: float | None = None, stage: str
-    ) -> None:
-        """Train a classifier on the real images, as one checkpointed loop that workers share."""
+    ) -> float:
+        """Train a classifier on the real images, as one checkpointed loop that workers share.
+
+        Returns the share that it gets right in a sample of those same images.
+        """
         steps = partial(self.steps, share=share, stage=stage)
         training.train(network, self.real, recipe, self.augmentation, steps, team=self.loops.team)
+        sample = self.real.subset(torch.randperm(len(self.real))[:_ACCURACY_SAMPLE])
+        return int(training.correct_by_class(network, sample).sum()) / len(sample)

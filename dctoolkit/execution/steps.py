@@ -108,7 +108,7 @@ class Loops:
     def __call__(
         self, count: int, *, share: float | None = None, stage: str | None = None, **state: Any
     ) -> Iterator[Step]:
-        """Yield up to `count` steps, and at least one, within `share` of the time left.
+        """Yield up to `count` steps, within `share` of the time left.
 
         `state` holds all that one step hands to the next: tensors, and objects with a `state_dict`.
         """
@@ -120,7 +120,7 @@ class Loops:
         seconds = self.seconds_left() * share * (1 - resumed_at) / max(1e-9, 1 - share * resumed_at)
         began = ticked = time.monotonic()
         losses: list[tuple[float, Tensor]] = []
-        fraction = resumed_at
+        fraction = self.team.agree(resumed_at if self.seconds_left() > 0 else 1.0)
         while fraction < 1:
             seed_step = partial(reseed, self.device, self.seed, key, history.steps)
             seed_step()

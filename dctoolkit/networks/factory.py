@@ -75,4 +75,4 @@ def _import_factory(spec: str) -> Factory:
     try:
         return pkgutil.resolve_name(spec)
     except (ImportError, AttributeError, ValueError) as error:
-        raise OptionError(f"cannot import the network factory {spec!r}: {error}") from error
+        raise OptionError(f"cannot import {spec!r} from the PYTHONPATH: {error}") from error

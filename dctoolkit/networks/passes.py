@@ -31,9 +31,10 @@ def in_chunks(work: Callable[[slice], T], network: nn.Module, images: Tensor) ->
         size = _chunk_size(network, images)
         try:
             return [work(slice(start, start + size)) for start in range(0, len(images), size)]
-        except torch.OutOfMemoryError:
+        except torch.OutOfMemoryError as error:
             if size == 1 or _needs_whole_batch(network):
-                raise
+                message = f"{images.device} is out of memory; use a smaller size or network"
+                raise OptionError(message) from error
             while _chunk_size(network, images) == size:
                 _halvings[images.device] += 1
 

@@ -136,7 +136,7 @@ def _deadline(
     seconds = settings.time
     if seconds is None and settings.steps is None and settings.preset == "fast":
         seconds, started = default_budget(plan.task), clock.monotonic()
-        display.note(f"Time budget: {format_duration(seconds)} (--time changes it).")
+        display.note(f"Time budget: up to {format_duration(seconds)} (--time changes it).")
     if spent:
         display.note(f"Resuming after {format_duration(spent)} of saved work.")
     if seconds is None:
@@ -144,7 +144,7 @@ def _deadline(
     deadline = started + seconds - spent - min(_WRAP_UP_SECONDS, seconds / 20)
     if not spent and clock.monotonic() > deadline:
         message = f"starting and reading the data took all of the {format_duration(seconds)} given"
-        warnings.warn(f"{message}, so the images are barely optimised", DCToolkitWarning, 3)
+        warnings.warn(f"{message}, so the images are not optimised", DCToolkitWarning, 3)
     return deadline
 
 

@@ -1,5 +1,6 @@
 """The real images that a set is judged by: its test images, and its source for the control."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from dctoolkit.data.files import same_spelling
 from dctoolkit.data.images import Images
 from dctoolkit.data.named import NAMES, named_source
 from dctoolkit.data.sources import Data, open_source
-from dctoolkit.data.split import Reader, Request, Source, Split
+from dctoolkit.data.split import Request, Source, Split
 from dctoolkit.data.training_data import TrainingData, cut, fingerprint
 from dctoolkit.errors import DataError, OptionError, some
+
+_OWN_SOURCE = "the test data is what this set was made from; test on held-out images"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +37,15 @@ def find_references(
     """Named test data wins; then the source's held-out split; then the share held out from it."""
     if validation and test is not None:
         raise OptionError("give either test data or validation, not both")
+    if test is not None and test is condensed.origin:
+        raise DataError(_OWN_SOURCE)
     given = None if test is None else open_source(test)
     source = open_source(train) if train is not None else _find_source(condensed, given)
     training = _read_source(condensed, source, request, train is not None) if source else None
     real = training.real if training else None
 
     if given:
-        images = _read_test(condensed, given.test or given.train, request)
+        images = _read_test(condensed, given, request)
         return References(test=images, test_name=given.name, real=real)
     if source is None or training is None:
         name = condensed.metadata.source.name
@@ -49,7 +54,7 @@ def find_references(
             "or name test data with --test"
         )
     if source.test and not validation:
-        images = _read_test(condensed, source.test, request)
+        images = _read_test(condensed, source, request)
         return References(test=images, test_name=f"{source.name}'s held-out split", real=real)
     if not len(training.validation):
         raise DataError(
@@ -79,7 +84,7 @@ def _read_source(
 ) -> TrainingData | None:
     """The source, if it still holds the same images.
 
-    A Python data set may augment at random, so its pixels are not compared; its labels are.
+    A Python data set may augment at random, so only its classes and length are compared.
     """
     record = condensed.metadata.source
     skip = bool(record.skipped)
@@ -93,11 +98,12 @@ def _read_source(
     return cut(split, record.holdout)
 
 
-def _read_test(condensed: CondensedSet, read: Reader, request: Request) -> Images:
+def _read_test(condensed: CondensedSet, source: Source, request: Request) -> Images:
     space, (channels, *size) = condensed.metadata.normalisation, condensed.shape
+    read = source.test or source.train
     split = read(replace(request, size=(size[0], size[1]), range=(space.low, space.high)))
     if fingerprint(split) == condensed.metadata.source.fingerprint:
-        raise DataError("the test data is what this set was made from; test on held-out images")
+        raise DataError(_OWN_SOURCE)
     pixels = split.pixels
     if (pixels.shape[1], channels) == (1, 3):
         pixels = pixels.expand(-1, 3, -1, -1)
@@ -109,24 +115,35 @@ def _read_test(condensed: CondensedSet, read: Reader, request: Request) -> Image
     return Images(
         pixels=pixels,
         rows=torch.arange(len(pixels)),
-        labels=_class_numbers(condensed, split)[split.labels],
+        labels=_class_numbers(condensed, split, from_python=source.location is None)[split.labels],
         classes=len(condensed.classes),
         space=space,
         size=(size[0], size[1]),
     )
 
 
-def _class_numbers(condensed: CondensedSet, test: Split) -> torch.Tensor:
+def _class_numbers(condensed: CondensedSet, test: Split, from_python: bool) -> torch.Tensor:
     """The set's number for each test class: by name, or by label where a side has no names."""
     metadata = condensed.metadata
-    labels = [str(value) for value in metadata.label_values or range(len(metadata.classes))]
-    ours, theirs = list(metadata.classes), list(test.classes)
-    if not {same_spelling(name) for name in theirs} <= {same_spelling(name) for name in ours}:
-        if not test.named:
-            ours = labels
-        elif not metadata.source.named_classes and test.values:
-            theirs = [str(value) for value in test.values]
-    numbers = {same_spelling(name): number for number, name in enumerate(ours)}
-    if unknown := [name for name in theirs if same_spelling(name) not in numbers]:
+    by_name = _positions(test.classes, metadata.classes)
+    by_label = None
+    if test.values and not (test.named and metadata.source.named_classes):
+        by_label = _positions(test.values, metadata.label_values or range(len(metadata.classes)))
+    # Folders named 0 to 10 sort as 0, 1, 10, 2, so a loader's label 2 may be either class.
+    if from_python and not test.named and by_name and by_label and by_name != by_label:
+        raise DataError(
+            "the test labels could be the classes' names or their positions; give the data set "
+            "a `classes` list of names, or string labels"
+        )
+    if not (numbers := by_name or by_label):
+        known = set(map(same_spelling, metadata.classes))
+        unknown = [name for name in test.classes if same_spelling(name) not in known]
         raise DataError(f"the test data has class {some(unknown)}, which the set lacks")
-    return torch.tensor([numbers[same_spelling(name)] for name in theirs])
+    return torch.tensor(numbers)
+
+
+def _positions(wanted: Iterable[object], among: Iterable[object]) -> list[int] | None:
+    """Where each wanted name stands, or None if one is missing."""
+    numbers = {same_spelling(str(name)): number for number, name in enumerate(among)}
+    found = [numbers.get(same_spelling(str(name)), -1) for name in wanted]
+    return None if -1 in found else found

@@ -6,6 +6,7 @@ the teacher's statistics say nothing about single classes, so each class's mean 
 random network is held to the real one. A `class_weight` of 0 leaves the published loss alone.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dctoolkit import (
+    DCToolkitWarning,
     Init,
     Method,
     OptionError,
@@ -73,7 +75,13 @@ class SRe2L:
                 f"teacher {self.teacher!r} has no BatchNorm to recover from; "
                 "use smallnet, resnet18, vgg11:norm=batch or convnet:norm=batch"
             )
-        run.train(network, stages.squeeze, share=SQUEEZE_SHARE, stage="Training the teacher")
+        right = run.train(
+            network, stages.squeeze, share=SQUEEZE_SHARE, stage="Training the teacher"
+        )
+        run.note(f"The teacher is right on {right:.0%} of the real images.")
+        if right < 1.3 / run.task.classes:
+            message = "the teacher does little better than guessing; give it more time or epochs"
+            warnings.warn(message, DCToolkitWarning, stacklevel=1)
         return Teacher(
             network=network,
             architecture=self.teacher,

@@ -1,0 +1,13 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = sorted(Path(__file__).parents[1].glob("examples/*.py"))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_each_example_makes_a_useful_set(script, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    assert float(re.search(r"the set scores ([\d.]+)", capsys.readouterr().out)[1]) > 70
