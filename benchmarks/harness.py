@@ -14,10 +14,12 @@ from typing import Any
 HERE = Path(__file__).parent
 
 
-def run_python(arguments: Sequence[object], **environment: str) -> dict[str, float]:
+def run_python(
+    arguments: Sequence[object], prefix: Sequence[str] = (), /, **environment: str
+) -> dict[str, float]:
     """The wall-clock seconds and peak resident memory of one Python process, on Linux."""
     began = time.monotonic()
-    command = [sys.executable, *map(str, arguments)]
+    command = [*prefix, sys.executable, *map(str, arguments)]
     process = subprocess.Popen(command, env=os.environ | environment, cwd=HERE.parent)
     _, status, usage = os.wait4(process.pid, 0)
     if code := os.waitstatus_to_exitcode(status):

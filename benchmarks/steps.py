@@ -1,0 +1,93 @@
+"""The cost of one step, and what it projects to: `python -m benchmarks.steps`."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils.data import TensorDataset
+
+import dctoolkit
+from benchmarks.harness import Results
+
+PUBLISHED = {"preset": "paper", "network": "benchmarks.plain:PlainConvNet"}
+
+GPU_SPEED_UP = 100  # assumed, over the two cores measured: about 12 TFLOP/s sustained
+LINK_BYTES_PER_SECOND = 5e9  # assumed
+
+
+def seconds_per_step(method: str, side: int, images: int = 600, **options: Any) -> dict[str, float]:
+    """The median time between steps on two classes of noise, whose content changes no cost."""
+    pixels = torch.randint(256, (images, 3, side, side), dtype=torch.uint8)
+    descend, times = dctoolkit.Step.descend, []
+
+    def timed(step: dctoolkit.Step, optimiser: Any, *args: Any) -> None:
+        descend(step, optimiser, *args)
+        if len(optimiser.param_groups[0]["params"]) == 1:  # the images, not a teacher's weights
+            times.append(time.perf_counter())
+
+    with mock.patch.object(dctoolkit.Step, "descend", timed):
+        data = TensorDataset(pixels, torch.arange(images) % 2)
+        settings = {"steps": 6, "augment": "crop,colour,rotate", "progress": False} | options
+        dctoolkit.compress(data, method, device="cpu", **settings)
+    return {"seconds": round(statistics.median(b - a for a, b in pairwise(times)), 4)}
+
+
+@dataclass(frozen=True)
+class Projection:
+    """ImageNet-1K at ipc 10."""
+
+    name: str
+    measured: dict[str, Any]
+    repeats: float
+    """How many of the measured steps make up the whole run."""
+    bytes_each_worker: float
+
+    def minutes(self, seconds: float, gpus: int) -> float:
+        computing = seconds * self.repeats / (GPU_SPEED_UP * gpus)
+        return (computing + self.bytes_each_worker / LINK_BYTES_PER_SECOND) / 60
+
+
+PIXELS_64, PIXELS_224 = 10_000 * 3 * 64**2, 10_000 * 3 * 224**2
+PROJECTIONS = (
+    # A step is one class's. The images are exchanged once, as bytes.
+    Projection("dm, 64 px", {"method": "dm", "side": 64}, 1000 * 20_000, PIXELS_64),
+    # A step is two classes'. Each round all-reduces the images' float32 gradient, out and back.
+    Projection("dsa, 64 px", {"method": "dsa", "side": 64}, 500 * 10_000, 10_000 * 8 * PIXELS_64),
+    # A step is ten images'.
+    Projection(
+        "sre2l recovery, paper, 224 px",
+        {
+            "method": "sre2l",
+            "side": 224,
+            "images": 10,
+            "ipc": 5,
+            "steps": 4,
+            "preset": "paper",
+            "teacher_epochs": 1,
+        },
+        1000 * 4000,
+        PIXELS_224,
+    ),
+)
+
+
+def main() -> None:
+    results = Results("steps")
+    for images, ipc in ((600, 10), (6000, 10), (6000, 100), (6000, 1000)):
+        measure = partial(seconds_per_step, "dm", 32, images, ipc=ipc, init="real")
+        results.once(f"dm, one class, {images} real images, ipc {ipc}", measure)
+    measure = partial(seconds_per_step, "dm", 32, steps=2, **PUBLISHED)
+    seconds = results.once("dm as published in stock layers, one class", measure)["seconds"]
+    print(f"  projected for CIFAR-10: {seconds * 10 * 20_000 / 3600:.0f} h")
+    for job in PROJECTIONS:
+        seconds = results.once(job.name, partial(seconds_per_step, **job.measured))["seconds"]
+        print(*(f"  projected on {n} GPUs: {job.minutes(seconds, n):.0f} min" for n in (8, 64)))
+
+
+if __name__ == "__main__":
+    main()
