@@ -135,7 +135,7 @@ def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> l
     testable = small.metadata.source.holdout or source.has_test
     return [
         f"Before    {source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}",
-        f"After     {stored}: {format_bytes(after)} ({after / before:.2%})",
+        f"After     {stored}: {format_bytes(after)} ({100 * after / before:.3g}%)",
         f"Time      {format_duration(seconds)} by {small.metadata.method}",
         f"File      {output}",
         f"Evaluate  dctoolkit evaluate {path}" + ("" if testable else " --test YOUR_TEST_DATA"),

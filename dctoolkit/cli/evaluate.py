@@ -47,7 +47,7 @@ def evaluate(file: Path, as_json: bool, **options: Any) -> None:
     sizes = ", ".join(f"{name} {format_bytes(n)}" for name, n in result.nbytes.items() if n)
     images, seeds = sum(result.test_counts.values()), len(result.accuracy.values)
     console.print(printable(f"Tested on {images:,} images of {result.test}."))
-    console.print(f"Protocol {result.protocol}, {seeds} seeds, 95% intervals. Bytes: {sizes}.")
+    console.print(f"Protocol: {result.protocol}. Seeds: {seeds}. Intervals: 95%. Bytes: {sizes}.")
     uneven = any(
         max(counts) >= _IMBALANCE * min(counts)
         for counts in (result.test_counts.values(), small.training_images.counts)

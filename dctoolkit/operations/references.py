@@ -55,13 +55,13 @@ def find_references(
         )
     if source.test and not validation:
         images = _read_test(condensed, source, request)
-        return References(test=images, test_name=f"{source.name}'s held-out split", real=real)
+        return References(test=images, test_name=f"{source.name} (its held-out split)", real=real)
     if not len(training.validation):
         raise DataError(
             f"no images of {source.name!r} were held out; name test data with --test, "
             "or compress again with --holdout 0.1"
         )
-    name = f"the share of {source.name} that was held out"
+    name = f"{source.name} (the share that compress held out)"
     return References(test=training.validation, test_name=name, real=real)
 
 
