@@ -16,7 +16,7 @@ from benchmarks.harness import Results
 
 PUBLISHED = {"preset": "paper", "network": "benchmarks.plain:PlainConvNet"}
 
-GPU_SPEED_UP = 100  # assumed, over the two cores measured: about 12 TFLOP/s sustained
+GPU_SPEED_UP = 100  # assumed, over the two cores measured: 12 to 20 TFLOP/s sustained
 LINK_BYTES_PER_SECOND = 5e9  # assumed
 
 
