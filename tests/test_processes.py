@@ -55,6 +55,16 @@ def wait_for(condition, process):
     pytest.fail("timed out")
 
 
+def in_a_child(function, *arguments):
+    """Fork from a server that has already imported torch, and return the exit status."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["dctoolkit.operations.compress", "torch._dynamo"])
+    process = context.Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
 def compress_until_killed(method, options, output, renames):
     """Save at every step, and die just before a written file is renamed into place."""
     torch.set_num_threads(1)
@@ -72,17 +82,12 @@ def compress_until_killed(method, options, output, renames):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_kill_9_at_several_points_changes_no_byte(method, tmp_path, one_thread):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["dctoolkit.operations.compress", "torch._dynamo"])
     options = {"ipc": 3, "steps": 6, "augment": "crop", "device": "cpu", **BRIEF.get(method, {})}
     dctoolkit.compress("digits", method, **options).save(tmp_path / "unbroken")
     options["checkpoint"] = tmp_path / "state"
     for renames in (2, 5, 8, 40, None):
-        arguments = (method, options, tmp_path / "resumed", renames)
-        process = context.Process(target=compress_until_killed, args=arguments)
-        process.start()
-        process.join()
-        assert process.exitcode in {None: [0], 40: [0, -9]}.get(renames, [-9])
+        status = in_a_child(compress_until_killed, method, options, tmp_path / "resumed", renames)
+        assert status in {None: [0], 40: [0, -9]}.get(renames, [-9])
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
 
 
@@ -126,6 +131,10 @@ def test_two_workers_make_what_one_makes(isolated, tmp_path, one_thread):
     timed = {
         f"{method} timed": jobs[method] | {"steps": None, "time": 3} for method in ("dsa", "sre2l")
     }
+    for method in ("dm", "dc"):  # one worker begins these, and the two go on with them
+        jobs[method]["checkpoint"] = str(tmp_path / method)
+        renames = 15 if method == "dm" else 5
+        assert in_a_child(compress_until_killed, method, jobs[method], None, renames) == -9
     (tmp_path / "job.py").write_text(EVERY_METHOD)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command = [*isolated, *torchrun, "job.py", json.dumps(jobs | timed)]
@@ -134,6 +143,7 @@ def test_two_workers_make_what_one_makes(isolated, tmp_path, one_thread):
     for name in jobs | timed:
         assert (tmp_path / f"{name} 0").read_bytes() == (tmp_path / f"{name} 1").read_bytes(), name
     for method, options in jobs.items():
+        options.pop("checkpoint", None)
         alone, together = (
             dctoolkit.compress("digits", method, **options),
             dctoolkit.load(tmp_path / f"{method} 0"),
