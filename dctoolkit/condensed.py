@@ -1,7 +1,8 @@
 """The result of compressing: a small torch `Dataset` that knows how it was made."""
 
+import html
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dctoolkit import fileformat, packing
+from dctoolkit import fileformat, packing, pictures
 from dctoolkit.contract.method import Shape
+from dctoolkit.contract.options import require_positive
+from dctoolkit.crop_table import CropTable
+from dctoolkit.crops import Crops
 from dctoolkit.data.images import Images
 from dctoolkit.data.split import Label
 from dctoolkit.metadata import Metadata
+from dctoolkit.progress import printable
+from dctoolkit.recipe import Recipe
+from dctoolkit.stored_labels import StoredLabels
 from dctoolkit.teacher import Teacher
+
+_GRID_CLASSES, _GRID_IMAGES, _GRID_HEIGHT = 20, 12, 56
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +40,7 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     """The class number of each stored image."""
     metadata: Metadata
     teacher: Teacher | None = None
+    stored_labels: StoredLabels | None = None
     origin: Any = field(default=None, kw_only=True)
     """The Python data set that it was made from, for `evaluate`'s control. It is never saved."""
 
@@ -46,6 +56,17 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     def __repr__(self) -> str:
         method, classes = self.metadata.method, len(self.classes)
         return f"<CondensedSet by {method}: {len(self)} images of {self.shape}, {classes} classes>"
+
+    def _repr_html_(self) -> str:
+        """The image grid that a notebook shows."""
+        members = zip(self.classes[:_GRID_CLASSES], self.training_images.by_class, strict=False)
+        rows = [
+            f"<tr><th><bdi>{html.escape(printable(name))}</bdi></th><td style='text-align:left'>"
+            f"<img alt='' src='{pictures.strip(self.pixels(own[:_GRID_IMAGES]), _GRID_HEIGHT)}'>"
+            for name, own in members
+            if len(own)
+        ]
+        return f"<table><caption>{html.escape(repr(self))}</caption>{''.join(rows)}</table>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle, like a file, leaves the real data behind."""
@@ -64,8 +85,23 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     def nbytes(self) -> dict[str, int]:
         """The bytes of everything that a student learns from."""
         weights = self.teacher.weights().values() if self.teacher else ()
-        teacher = sum(weight.nbytes for weight in weights)
-        return {"images": self.images.nbytes, "labels": self.labels.nbytes, "teacher": teacher}
+        stored = self.stored_labels.tensors().values() if self.stored_labels else ()
+        return {
+            "images": self.images.nbytes,
+            "labels": self.labels.nbytes + sum(tensor.nbytes for tensor in stored),
+            "teacher": sum(weight.nbytes for weight in weights),
+        }
+
+    @property
+    def soft(self) -> Teacher | StoredLabels | None:
+        """Whatever gives the soft labels, if there are any."""
+        return self.teacher or self.stored_labels
+
+    @property
+    def student(self) -> Recipe:
+        """The training that the set was made for."""
+        recipe = self.soft.student if self.soft else Recipe()
+        return replace(recipe, augmentation=recipe.augmentation or self.metadata.augmentation)
 
     @cached_property
     def training_images(self) -> Images:
@@ -80,13 +116,36 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
             size=self.shape[1:],
         )
 
+    def crops(self, epochs: int | None = None, *, seed: int = 0) -> Crops:
+        """Every augmented crop of a training run with its label, for one pass of a `DataLoader`.
+
+        `epochs` defaults to those stored, or else to the student recipe's. Stored crops repeat if
+        more are asked for, and take no seed.
+        """
+        require_positive(epochs=epochs)
+        if self.stored_labels:
+            table = self.stored_labels.table
+        else:
+            count = epochs or max(1, round(self.student.epochs))
+            table = CropTable.draw(count, len(self), self.student, seed)
+        data, epochs = self.training_images, epochs or table.epochs
+        return Crops(data=data, epochs=epochs, table=table, soft=self.soft)
+
+    def with_hard_labels(self) -> "CondensedSet":
+        """The same images, without their teacher or stored labels."""
+        return replace(self, teacher=None, stored_labels=None)
+
+    def pixels(self, indices: Tensor) -> Tensor:
+        """These items as bytes, on the scale of the real images' bytes."""
+        return self.metadata.real_space.quantise(self.training_images.take(indices))
+
     def normalise(self, images: Tensor) -> Tensor:
         """Standardise items, or real images like them, as the augmentation and teacher expect."""
         return self.metadata.normalisation.from_source(images)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file. An existing file is replaced whole or not at all."""
-        contents = (self.images, self.labels, self.metadata, self.teacher)
+        contents = (self.images, self.labels, self.metadata, self.teacher, self.stored_labels)
         fileformat.write(Path(path).expanduser(), contents)
 
 

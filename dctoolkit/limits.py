@@ -24,6 +24,15 @@ def check_size(size: tuple[int, int], images: int = 1) -> None:
         )
 
 
+def check_labels(need: int) -> None:
+    """Refuse stored labels that are too large to hold."""
+    if need > MAX_SET_BYTES:
+        raise OptionError(
+            f"the labels would need {format_bytes(need)}, past the limit of "
+            f"{format_bytes(MAX_SET_BYTES)}; store the top k, or fewer epochs"
+        )
+
+
 def check_set(classes: int, ipc: int, image_bytes: int) -> None:
     """Refuse a condensed set that is too large to hold."""
     need = classes * ipc * image_bytes

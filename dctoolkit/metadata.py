@@ -9,8 +9,12 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from dctoolkit.augment import Augmentation
 from dctoolkit.contract.options import require_positive
+from dctoolkit.networks.fitted import Fitting
 from dctoolkit.recipe import Recipe
 from dctoolkit.values import ValueSpace
+
+IMPORTED = "imported"
+"""The method of a set that other code made."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +26,7 @@ class SourceRecord:
     """Whether `name` is one of the sets known by name, and not a file's or a class's."""
     fingerprint: str
     images: int
-    """How many the method could see."""
+    """How many the method could see. With 0, the set stands for no one source."""
     has_test: bool
     """Whether it came with a held-out split of its own."""
     holdout: float
@@ -39,6 +43,16 @@ class TeacherRecord:
     architecture: str
     temperature: float
     student: Recipe
+    fitting: Fitting | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelsRecord:
+    temperature: float
+    student: Recipe
+
+    def __post_init__(self) -> None:
+        require_positive(temperature=self.temperature)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +63,8 @@ class Metadata:
     label_values: tuple[int | str, ...] | None
     """The source's own label for each class. With None, a label is its class's number."""
     normalisation: ValueSpace
+    real_normalisation: ValueSpace | None = None
+    """Set where the stored images leave the range of real ones, whose bytes this then describes."""
     factor: int
     augmentation: Augmentation
     method: str
@@ -56,6 +72,9 @@ class Metadata:
     options: dict[str, bool | int | float | str | None]
     ipc: int
     seed: int
+    time: float | None = None
+    fixed_steps: int | None = None
+    """The budget that was asked for, in seconds or in steps."""
     steps: int
     """Steps done, over all parts."""
     losses: tuple[float, ...]
@@ -68,6 +87,10 @@ class Metadata:
         for names in (self.classes, self.label_values or self.classes):
             if not len(set(names)) == len(names) == len(self.classes):
                 raise ValueError("each class needs its own name and its own label")
+
+    @property
+    def real_space(self) -> ValueSpace:
+        return self.real_normalisation or self.normalisation
 
 
 def to_json(**fields: object) -> str:

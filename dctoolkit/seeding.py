@@ -18,7 +18,7 @@ def generator(*key: object) -> torch.Generator:
 
 
 def reseed(device: torch.device, *key: object) -> None:
-    """Seed torch's global streams. This runs every step, for which `torch.manual_seed` is slow."""
+    """Seed torch's global streams on the CPU and on this device, and no other device's."""
     seed = derive_seed(*key)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

@@ -12,7 +12,7 @@ from dctoolkit.errors import OptionError
 
 
 def cache_folder() -> Path:
-    """The home of downloads and decoded images: `$DCTOOLKIT_CACHE`, or under torch's hub folder."""
+    """The home of all that can be made again: `$DCTOOLKIT_CACHE`, or under torch's hub folder."""
     return Path(os.environ.get("DCTOOLKIT_CACHE") or Path(torch.hub.get_dir(), "dctoolkit"))
 
 
@@ -22,6 +22,10 @@ def decoded_folder() -> Path:
 
 def downloads_folder() -> Path:
     return cache_folder() / "downloads"
+
+
+def teachers_folder() -> Path:
+    return cache_folder() / "teachers"
 
 
 def beside(path: Path) -> Path:
@@ -40,6 +44,13 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_output(path: Path, force: bool) -> None:
+    """Refuse to replace a file unasked."""
+    if os.path.lexists(path) and not force and not path.is_dir():
+        raise OptionError(f"{path} exists; choose another with -o, or replace it with --force")
+    check_writable(path)
 
 
 def check_writable(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection, Mapping
 
 from dctoolkit.errors import OptionError
 
@@ -45,6 +46,17 @@ def format_bytes(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def format_sizes(nbytes: Mapping[str, int]) -> str:
+    """Each kind of bytes that there is, and their total."""
+    kinds = ", ".join(f"{kind} {format_bytes(count)}" for kind, count in nbytes.items() if count)
+    return f"{format_bytes(sum(nbytes.values()))} ({kinds})"
+
+
+def format_range(counts: Collection[int]) -> str:
+    fewest, most = min(counts), max(counts)
+    return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
 
 
 def format_shape(shape: tuple[int, int, int]) -> str:

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -17,17 +16,12 @@ with tempfile.TemporaryDirectory() as folder:
 
 network = nn.Sequential(nn.Flatten(), nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
 optimiser = torch.optim.AdamW(network.parameters(), lr=0.003)
-for _ in range(200):
-    for images, labels in DataLoader(small, batch_size=25, shuffle=True):
-        images = small.metadata.augmentation(small.normalise(images))
-        logits = network(images)
-        # A set made by SRe2L carries a teacher, which labels each augmented crop.
-        loss = (
-            small.teacher.loss(logits, images) if small.teacher else F.cross_entropy(logits, labels)
-        )
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+crops = small.crops(epochs=200)  # the same for a set with a teacher, or with stored labels
+for images, targets in DataLoader(crops, batch_size=25, shuffle=True):
+    loss = crops.loss(network(images), targets)
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
 
 print(f"Final training loss: {loss.item():.2f}")
 print(dctoolkit.evaluate(small, model="mlp"))

@@ -1,3 +1,10 @@
+import atexit
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +14,18 @@ from PIL import Image
 
 import dctoolkit
 from dctoolkit.cli import main
+from dctoolkit.execution.steps import Loops
+from dctoolkit.operations import protocols
+from dctoolkit.storage import teachers_folder
+
+# Avalanche and NNI write in the home folder, from the moment that they are imported.
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ["HOME"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -17,6 +36,35 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DCTOOLKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_cached_teacher():
+    shutil.rmtree(teachers_folder(), ignore_errors=True)
+
+
+@pytest.fixture
+def two_steps(monkeypatch):
+    """Cut every loop short, so that commands which take minutes run at their smallest."""
+    call = Loops.__call__
+    monkeypatch.setattr(
+        Loops, "__call__", lambda self, count, *more, **state: call(self, 2, *more, **state)
+    )
+
+
+@pytest.fixture
+def no_sockets(monkeypatch):
+    """Record every attempt to listen or connect, since a library may swallow the error."""
+    attempts = []
+
+    def refuse(_, address):
+        attempts.append(address)
+        raise OSError("no socket may be opened here")
+
+    for name in ("bind", "connect", "connect_ex"):
+        monkeypatch.setattr(socket.socket, name, refuse)
+    yield
+    assert not attempts
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +105,9 @@ def make_folder(tmp_path):
         return tmp_path / name
 
     return make
+
+
+@pytest.fixture
+def short_verdicts(monkeypatch):
+    """A sixth of the quick protocol, which is enough for an MLP on the digits."""
+    monkeypatch.setattr(protocols, "_QUICK_STEPS", 100)

@@ -1,5 +1,12 @@
+import json
+import os
+import platform
 import subprocess
 import sys
+from importlib.util import find_spec
+
+import pytest
+import safetensors.torch
 
 import dctoolkit
 from dctoolkit.contract import registry
@@ -10,6 +17,20 @@ METHODS = [name for name in registry.method_names() if registry.packages_of(name
 
 # Options that keep a method's preparation to a moment.
 BRIEF = {"sre2l": {"teacher_epochs": 1}, "mosaic": {"expert_epochs": 1}}
+
+
+def missing(what):
+    """Skip, except in CI, where nothing may be left out unseen."""
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must have {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
+
+
+def needs(library):
+    if library == "nni" and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("NNI has no wheel for this processor", allow_module_level=True)
+    if not find_spec(library):
+        missing(f"the {library} extra")
 
 
 def read(data, **request):
@@ -28,3 +49,13 @@ def flags(options):
 def python(*args, **settings):
     command = [sys.executable, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **settings)
+
+
+def rewritten(source, target, change):
+    """Copy a file, letting `change` edit its decoded metadata and its tensors."""
+    with safetensors.safe_open(source, "pt") as file:
+        header = json.loads(file.metadata()["dctoolkit"])
+    tensors = safetensors.torch.load(source.read_bytes())
+    change(header, tensors)
+    target.write_bytes(safetensors.torch.save(tensors, {"dctoolkit": json.dumps(header)}))
+    return target

@@ -1,5 +1,4 @@
 import errno
-import json
 import pickle
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import pick, read
+from helpers import pick, read, rewritten
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,16 +15,6 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import dctoolkit
 from dctoolkit import FileFormatError, OptionError, packing
-
-
-def rewritten(source, target, change):
-    """Copy a file, letting `change` edit its decoded metadata and its tensors."""
-    with safetensors.safe_open(source, "pt") as file:
-        header = json.loads(file.metadata()["dctoolkit"])
-    tensors = safetensors.torch.load(source.read_bytes())
-    change(header, tensors)
-    target.write_bytes(safetensors.torch.save(tensors, {"dctoolkit": json.dumps(header)}))
-    return target
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +44,17 @@ def test_a_version_1_file_still_opens():
     assert stored.images.sum().item() == 16505
     images = stored.normalise(torch.stack([stored[0][0], stored[7][0]]))
     assert stored.teacher.label(images)[:, 0].tolist() == pytest.approx([0.724, 0.297], abs=0.01)
+
+
+def test_version_2_files_still_open():
+    """These too were written once. The second pins every augmentation family's arithmetic."""
+    fitted = dctoolkit.load(Path(__file__).with_name("format-2-teacher.safetensors"))
+    logits = fitted.teacher.logits(fitted.normalise(torch.stack([fitted[0][0], fitted[7][0]])))
+    assert logits.flatten().tolist() == pytest.approx([0.1, 0.186, 0.074, 0.366], abs=0.01)
+    crops = dctoolkit.load(Path(__file__).with_name("format-2-labels.safetensors")).crops()
+    sums = [(crops[i][0].flatten() @ torch.linspace(0, 1, 64)).item() for i in (0, 5, 11)]
+    assert sums == pytest.approx([5.38, -10.4, 8.91], abs=0.01)
+    assert crops[11][1].tolist() == pytest.approx([0.1, 0.1, 0.22, 0.1, 0.381, 0.1], abs=0.001)
 
 
 def test_a_loaded_set_feeds_a_stock_loader(saved):
@@ -95,7 +95,7 @@ def test_foreign_and_cut_off_files(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h, t: h.update(format_version=2), "version 2.*upgrade"),
+        (lambda h, t: h.update(format_version=3), "version 3.*upgrade"),
         (lambda h, t: h.update(factor=10**9), "factor"),
         (lambda h, t: h.update(classes=["a"], label_values=None), "label has no class"),
         (lambda h, t: h["normalisation"].update(std=[0]), "std > 0"),

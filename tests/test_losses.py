@@ -7,13 +7,19 @@ import pytest
 import torch
 from torch import nn
 
-from dctoolkit_methods.batch_norm_distance import batch_norm_distance
 from dctoolkit_methods.gradient_distance import gradient_distance
 from dctoolkit_methods.gradient_matching import published_loops
 from dctoolkit_methods.herding import Herding
 from dctoolkit_methods.kcenter import KCenter
 from dctoolkit_methods.kernel_distance import kernel_distance
 from dctoolkit_methods.mean_distance import mean_distance, spread
+from dctoolkit_methods.sre2l.batch_norm_distance import (
+    batch_norm_gaps,
+    published_distance,
+    relative_distance,
+)
+from dctoolkit_methods.sre2l.coarse_to_fine import coarse_to_fine
+from dctoolkit_methods.sre2l.multi_crop import curriculum, multi_crop
 
 
 def test_gradient_distance_counts_each_output_unit():
@@ -72,10 +78,42 @@ def test_batch_norm_distance():
         return means + np.linalg.norm(by_channel.var(1, ddof=0) - layer.running_var.numpy())
 
     expected = 10 * gap(network[0], images) + gap(network[2], network[:2](images))
-    logits, distance = batch_norm_distance(network, images)
-    assert distance.item() == pytest.approx(expected, rel=1e-5)
+    logits, *gaps = batch_norm_gaps(network, lambda: network(images))
+    assert published_distance(*gaps).item() == pytest.approx(expected, rel=1e-5)
     assert torch.equal(logits, network(images))
     assert not network[0]._forward_pre_hooks
+
+
+@pytest.mark.parametrize(
+    ("depth", "width", "scale"), [(1, 1, 1), (30, 1, 1), (3, 64, 1), (3, 4, 50)]
+)
+def test_the_relative_distance_ignores_depth_width_and_scale(depth, width, scale):
+    """Every layer's input is half a deviation off in its mean, and has four times the variance."""
+    layers = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(depth)).eval()
+    for layer in layers:
+        layer.running_var.fill_(scale**2)
+    inputs = scale * torch.tensor([[2.5], [-1.5]]).expand(2, width)
+    _, *gaps = batch_norm_gaps(layers, lambda: [layer(inputs) for layer in layers])
+    assert relative_distance(*gaps).item() == pytest.approx(0.5 + 3)
+
+
+def test_coarse_to_fine_passes_shapes_at_once_and_texture_at_the_end():
+    chequer = (torch.arange(64)[:, None] + torch.arange(64)).remainder(2).float()[None, None]
+    torch.testing.assert_close(coarse_to_fine(chequer, 0), chequer * 0 + 0.5, atol=0.01, rtol=0)
+    torch.testing.assert_close(coarse_to_fine(chequer, 1), chequer)
+
+
+def test_only_the_crop_is_optimised_and_the_curriculum_narrows_it():
+    def areas(smallest):
+        for _ in range(100):
+            images = torch.zeros(1, 1, 40, 40, requires_grad=True)
+            multi_crop(images, smallest).sum().backward()
+            yield (images.grad > 0).float().mean().item()
+
+    assert min(areas(curriculum(1))) > 0.85
+    last = list(areas(curriculum(0)))
+    assert 0.07 < min(last) < 0.15
+    assert np.mean(last) == pytest.approx(0.53, abs=0.07)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BRIEF, METHODS, flags, python
+from helpers import BRIEF, METHODS, flags, missing, python
 
 import dctoolkit
 from dctoolkit.execution import steps
@@ -32,9 +32,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals an
 @pytest.fixture(scope="module")
 def isolated():
     if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
-        if os.environ.get("CI"):
-            pytest.fail("CI must be able to make a network namespace")
-        pytest.skip("needs unshare, ip and user namespaces")
+        missing("unshare, ip and user namespaces")
     return LOOPBACK_ONLY
 
 
@@ -83,11 +81,12 @@ def compress_until_killed(method, options, output, renames):
 @pytest.mark.parametrize("method", METHODS)
 def test_kill_9_at_several_points_changes_no_byte(method, tmp_path, one_thread):
     options = {"ipc": 3, "steps": 6, "augment": "crop", "device": "cpu", **BRIEF.get(method, {})}
-    dctoolkit.compress("digits", method, **options).save(tmp_path / "unbroken")
     options["checkpoint"] = tmp_path / "state"
     for renames in (2, 5, 8, 40, None):
         status = in_a_child(compress_until_killed, method, options, tmp_path / "resumed", renames)
         assert status in {None: [0], 40: [0, -9]}.get(renames, [-9])
+    del options["checkpoint"]
+    dctoolkit.compress("digits", method, restart=True, **options).save(tmp_path / "unbroken")
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
 
 
@@ -145,7 +144,7 @@ def test_two_workers_make_what_one_makes(isolated, tmp_path, one_thread):
     for method, options in jobs.items():
         options.pop("checkpoint", None)
         alone, together = (
-            dctoolkit.compress("digits", method, **options),
+            dctoolkit.compress("digits", method, restart=True, **options),
             dctoolkit.load(tmp_path / f"{method} 0"),
         )
         assert torch.equal(alone.images, together.images), method

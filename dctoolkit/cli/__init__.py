@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
+from dctoolkit.cli.compare import compare
 from dctoolkit.cli.compress import compress
 from dctoolkit.cli.evaluate import evaluate
 from dctoolkit.cli.files import cache, export, info
+from dctoolkit.cli.importing import import_
 from dctoolkit.cli.methods import methods
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning
 from dctoolkit.progress import printable
@@ -44,7 +46,9 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     click.echo(f"Warning: {printable(message)}", err=True)
 
 
-@click.group(cls=Commands, commands=[compress, evaluate, export, info, methods, cache])
+@click.group(
+    cls=Commands, commands=[compress, evaluate, compare, export, import_, info, methods, cache]
+)
 @click.version_option(package_name="dctoolkit")
 def main() -> None:
     """Compress a labelled image data set into a few synthetic images per class."""

@@ -1,6 +1,5 @@
 """`dctoolkit compress`, whose flags include the chosen method's own options."""
 
-import os
 import shlex
 import signal
 import time
@@ -10,11 +9,11 @@ from typing import Any
 import click
 
 import dctoolkit
+from dctoolkit.cli import flags
 from dctoolkit.contract import registry
 from dctoolkit.contract.options import Option, options_of, preset_values
-from dctoolkit.errors import OptionError
 from dctoolkit.progress import printable
-from dctoolkit.units import format_bytes, format_duration, format_shape
+from dctoolkit.units import format_bytes, format_duration, format_shape, format_sizes
 
 
 class MethodCommand(click.Command):
@@ -55,22 +54,12 @@ def _flag(method: str, option: Option, paper: Any) -> click.Option:
 )
 @click.argument("data", required=False)
 @click.option("--method", metavar="NAME", help="One of `dctoolkit methods`.")
-@click.option("--ipc", type=int, help="Stored images per class.  [default: 10]")
 @click.option("-o", "--output", type=Path, help="[default: DATA-METHOD-ipcN.safetensors]")
-@click.option("--time", metavar="DURATION", help="A budget for the whole command: 90s, 5m, 1h.")
-@click.option("--steps", type=int, help="Fix the work instead; a seed then fixes the bytes.")
 @click.option("--preset", metavar="[fast|paper]", help="Tuned for speed, or as published.")
-@click.option("--factor", type=int, help="Pack F×F tiles into each image; 1 is plain images.")
-@click.option(
-    "--size", metavar="N|HxW", help="[default: the data's own; image files at most 64 px]"
-)
-@click.option("--augment", metavar="auto|none|LIST", help="Families such as crop,scale,flip.")
-@click.option("--holdout", type=float, help="A share of each class to keep for validation.")
-@click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode.")
-@click.option("--seed", type=int, help="[default: 0]")
-@click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]")
+@flags.making
+@flags.running
 @click.option("--force", is_flag=True, help="Replace the output if it exists.")
-@click.option("--restart", is_flag=True, help="Discard an unfinished run to the same output.")
+@click.option("--restart", is_flag=True, help="Discard an unfinished run, and train teachers anew.")
 @click.pass_context
 def compress(
     ctx: click.Context,
@@ -89,13 +78,11 @@ def compress(
     """
     from dctoolkit.execution.checkpoint import discard
     from dctoolkit.execution.team import is_follower, restarted_by_torchrun, started_by_torchrun
-    from dctoolkit.storage import check_writable
+    from dctoolkit.storage import check_output
 
-    options = {name: value for name, value in given.items() if value is not None}
+    options = flags.given(given)
     output = (output or _default_output(data, options)).expanduser()
-    if os.path.lexists(output) and not force and not output.is_dir():
-        raise OptionError(f"{output} exists; choose another with -o, or replace it with --force")
-    check_writable(output)
+    check_output(output, force)
     unfinished = output.with_name(f"{output.name}.partial")
     started = ctx.meta["started"]
     options |= {
@@ -129,13 +116,14 @@ def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> l
     stored = f"{len(small.images):,} images"
     if factor > 1:
         stored += f" that hold {len(small):,} tiles"
-    if small.teacher:
-        stored += f" and a teacher of {format_bytes(small.nbytes['teacher'])}"
+    had = f"{source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}"
+    share = f" ({100 * after / before:.3g}%)" if before else ""
     path = shlex.quote(f"./{output}" if str(output).startswith("-") else str(output))
     testable = small.metadata.source.holdout or source.has_test
     return [
-        f"Before    {source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}",
-        f"After     {stored}: {format_bytes(after)} ({100 * after / before:.3g}%)",
+        f"Before    {had if before else 'no data'}",
+        f"After     {stored}: {format_bytes(after)}{share}",
+        *([f"Holds     {format_sizes(small.nbytes)}"] if small.soft else []),
         f"Time      {format_duration(seconds)} by {small.metadata.method}",
         f"File      {output}",
         f"Evaluate  dctoolkit evaluate {path}" + ("" if testable else " --test YOUR_TEST_DATA"),

@@ -10,7 +10,7 @@ import click
 import dctoolkit
 from dctoolkit.errors import some
 from dctoolkit.progress import printable
-from dctoolkit.units import format_bytes, format_shape
+from dctoolkit.units import format_bytes, format_range, format_shape, format_sizes
 
 
 @click.command()
@@ -24,18 +24,17 @@ def info(file: Path, as_json: bool) -> None:
     if as_json:
         contents = {"images": len(small.images), "training_images": len(small)}
         more = {"shape": small.shape, "counts": counts, "nbytes": small.nbytes}
-        labelled_by = {"teacher": teacher and teacher.architecture}
+        labelled_by = {"teacher": teacher and teacher.architecture, "labels": _labels(small)}
         click.echo(json.dumps(contents | more | labelled_by | asdict(metadata), indent=2))
         return
-    each = min(counts) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
     tiles = f"{metadata.factor}×{metadata.factor} tiles, {len(small):,} training images"
-    source = metadata.source
+    source, each = metadata.source, format_range(counts)
     rows = {
         "Images": f"{len(small.images):,}, {format_shape(small.shape)}, {each} per class",
         "Packing": tiles if metadata.factor > 1 else "none",
         "Classes": f"{len(small.classes):,}: {some(small.classes, limit=20)}",
-        "Labels": f"soft, from a {teacher.architecture} teacher" if teacher else "hard",
-        "Bytes": ", ".join(f"{k} {format_bytes(n)}" for k, n in small.nbytes.items() if n),
+        "Labels": _labels(small),
+        "Bytes": format_sizes(small.nbytes),
         "Augmentation": ", ".join(metadata.augmentation.families) or "none",
         "Method": f"{metadata.method}, preset {metadata.preset}, seed {metadata.seed}, "
         f"{metadata.steps:,} steps",
@@ -48,6 +47,13 @@ def info(file: Path, as_json: bool) -> None:
         click.echo(f"{name:<14}{printable(text)}")
 
 
+def _labels(small: "dctoolkit.CondensedSet") -> str:
+    if stored := small.stored_labels:
+        kind = "fp16" if stored.top_classes is None else f"top {stored.top_classes.shape[2]}"
+        return f"soft, stored as {kind} for {stored.table.epochs:,} epochs"
+    return f"soft, from a {small.teacher.architecture} teacher" if small.teacher else "hard"
+
+
 @click.command()
 @click.argument("file", type=Path)
 @click.argument("folder", type=Path)
@@ -58,19 +64,17 @@ def export(file: Path, folder: Path) -> None:
     click.echo(
         printable(f"Wrote {len(small):,} images in {len(small.classes):,} classes to {folder}")
     )
-    if small.teacher:
-        click.echo(
-            "The teacher's soft labels stay in the file; folders hold hard labels.", err=True
-        )
+    if small.soft:
+        click.echo("The soft labels stay in the file; folders hold hard labels.", err=True)
 
 
 @click.command()
-@click.option("--clear", is_flag=True, help="Delete the decoded images and the downloads.")
+@click.option("--clear", is_flag=True, help="Delete all of it.")
 def cache(clear: bool) -> None:
-    """Show where decoded images and downloads are kept, and their size."""
-    from dctoolkit.storage import decoded_folder, downloads_folder
+    """Show where decoded images, downloads and trained teachers are kept, and their size."""
+    from dctoolkit.storage import decoded_folder, downloads_folder, teachers_folder
 
-    for folder in (decoded_folder(), downloads_folder()):
+    for folder in (decoded_folder(), downloads_folder(), teachers_folder()):
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         if clear and folder.exists():
             shutil.rmtree(folder)

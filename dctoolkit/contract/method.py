@@ -22,6 +22,8 @@ class Task:
     ipc: int
     factor: int
     real_counts: tuple[int, ...]
+    """All are 0 in a run with no data."""
+    names: tuple[str, ...] = ()
 
     @property
     def classes(self) -> int:
@@ -30,6 +32,8 @@ class Task:
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """Stored images for each class: `ipc`, unless the class has too few real ones."""
+        if not any(self.real_counts):
+            return (self.ipc,) * self.classes
         return tuple(min(self.ipc, real // self.factor**2) for real in self.real_counts)
 
     @cached_property
@@ -59,6 +63,17 @@ def _cut(images: list[int], most: int) -> list[list[int]]:
     return [sorted(images[start:end]) for start, end in pairwise(cuts)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """What stands in for the data in a run that has none. Pixels run from 0 to 1."""
+
+    names: tuple[str, ...]
+    size: tuple[int, int]
+    """Used unless the user names one."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
 class Method(Protocol):
     """A frozen, keyword-only dataclass whose fields are its options.
 
@@ -68,6 +83,7 @@ class Method(Protocol):
     - `prepare(run) -> object`: shared work, done first. Every part sees the result as
       `run.prepared`. A `Teacher` returned here travels in the file and labels the images.
     - `choose_factor(task) -> int`: the packing when the user names none. The default is 1.
+    - `outline() -> Outline | None`: for a method that, with these options, needs no data.
     - `presets`: a class-level mapping from preset name to option values. The fields' defaults are
       the `fast` preset.
     """

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -27,14 +29,22 @@ class Option:
     name: str
     kind: type
     choices: tuple[Any, ...]
-    optional: bool
+    members: tuple[Any, ...]
+    """Every type in its union, without their parameters."""
     default: Any
     help: str
 
     def checked(self, value: Any) -> Any:
         """Refuse a value of the wrong type. Ranges are the method's own business."""
-        if value is None and self.optional:
+        if value is None and NoneType in self.members:
             return None
+        if tuple in self.members and isinstance(value, list | tuple):
+            return tuple(value)
+        if Path in self.members and isinstance(value, str | os.PathLike):
+            if (path := Path(value).expanduser()).is_file():
+                return path
+            if not isinstance(value, str):
+                raise OptionError(f"{self.name}: {value} is not a file")
         if self.choices and value not in self.choices:
             raise OptionError(f"{self.name} must be one of {some(self.choices)}, not {value!r}")
         accepted = (int, float) if self.kind is float else self.kind
@@ -64,7 +74,7 @@ def _describe(field: "dataclasses.Field[Any]", hint: Any) -> Option:
         name=field.name,
         kind=kind,
         choices=choices,
-        optional=NoneType in members,
+        members=tuple(get_origin(member) or member for member in members),
         default=field.default,
         help=next((note for note in notes if isinstance(note, str)), ""),
     )
@@ -95,13 +105,26 @@ def configure(method: type[Method], preset: str, given: Mapping[str, Any]) -> Me
 
 
 def recorded_options(method: Method) -> dict[str, Any]:
-    """A method's options as JSON values. A factory is recorded by its name."""
-    values = {option.name: getattr(method, option.name) for option in options_of(type(method))}
-    return {name: name_of(value) if callable(value) else value for name, value in values.items()}
+    """A method's options as JSON values. A file or a factory is recorded by its name alone."""
+    return {name: _recorded(value) for name, value in option_values(method).items()}
+
+
+def option_values(method: Method) -> dict[str, Any]:
+    return {option.name: getattr(method, option.name) for option in options_of(type(method))}
+
+
+def _recorded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, Path):
+        return value.name
+    return name_of(value) if callable(value) else value
 
 
 def name_of(factory: object) -> str:
-    """A function's or class's name, which stays the same from run to run."""
+    """A name itself, or a function's or class's name, which stays the same from run to run."""
+    if isinstance(factory, str):
+        return factory
     return getattr(factory, "__name__", type(factory).__name__)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from PIL import Image
+
 from dctoolkit.data.files import read_files
 from dctoolkit.data.split import Reader, Request, Split
 from dctoolkit.errors import DataError, some
@@ -46,6 +48,14 @@ def folder_readers(root: Path) -> tuple[Reader, Reader | None]:
         if _holds_classes(folder):
             return partial(_read_classes, train), partial(_read_classes, folder)
     return partial(_read_classes, train), None
+
+
+def stored_size(root: Path) -> tuple[int, int]:
+    """The height and width of the first image under a folder."""
+    for path in _images_under(str(root)):
+        with Image.open(path) as image:
+            return image.height, image.width
+    raise DataError(f"{root} has no class folders with images; expected {root}/<class>/<image>")
 
 
 def _read_classes(root: Path, request: Request) -> Split:

@@ -4,9 +4,6 @@ import time
 import warnings
 
 import torch
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
 from dctoolkit.data.images import Images
@@ -21,6 +18,11 @@ _MOST_CLUSTERS = 400  # k-means costs the square of this; a random choice that l
 @torch.no_grad()
 def medoids(real: Images, pool: Tensor, count: int, network: nn.Module, seconds: float) -> Tensor:
     """Choose `count` of a shuffled pool of indices. Fewer are compared if `seconds` run out."""
+    # These take a second to import, and not every method needs them.
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     pool = pool[: max(_POOL, 8 * count)]
     if count > _MOST_CLUSTERS or seconds <= 0:
         return pool[:count]

@@ -1,6 +1,8 @@
 """Run a method's parts, each in its share of the time, and merge their images."""
 
 import time
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +13,15 @@ from dctoolkit import packing
 from dctoolkit.augment import Augmentation
 from dctoolkit.contract.method import Method, Task
 from dctoolkit.data.images import Images
-from dctoolkit.errors import DivergenceError, PluginError
+from dctoolkit.errors import DCToolkitWarning, DivergenceError, PluginError
 from dctoolkit.execution.checkpoint import Checkpoint
 from dctoolkit.execution.run import Run
 from dctoolkit.execution.steps import History, Loops
 from dctoolkit.execution.team import Team
+from dctoolkit.execution.trained import TrainedCache
 from dctoolkit.progress import Progress
 from dctoolkit.seeding import reseed
+from dctoolkit.units import format_duration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +38,21 @@ class Job:
     checkpoint: Checkpoint
     progress: Progress
     team: Team = field(default_factory=Team)
+    trained: TrainedCache | None = None
+    reserve: Callable[[Any], float] = lambda prepared: 0.0
+    """The seconds to keep back for storing labels, given what `prepare` returned."""
 
     def execute(self) -> tuple[Tensor, Any, History]:
         """The stored images, whatever `prepare` returned, and the history of all parts."""
         parts = self._parts()
         prepared = self._prepare()
+        reserved = self.reserve(prepared)
+        end = self.deadline and self.deadline - reserved
+        if reserved and end and end < time.monotonic():
+            message = (
+                f"storing the labels needs about {format_duration(reserved)}, all the time left"
+            )
+            warnings.warn(f"{message}, so the images are not optimised", DCToolkitWarning, 4)
         # Workers make a lone part together; otherwise each makes its own parts alone.
         together = self.team if len(parts) == 1 else Team()
         names = [f"part{number}" for number in range(len(parts))]
@@ -47,7 +61,9 @@ class Job:
         left = sum(len(parts[number]) for number in mine)
         made: dict[int, dict[str, Any]] = {}
         for number in mine:
-            made[number] = self._condense(names[number], parts[number], prepared, left, together)
+            made[number] = self._condense(
+                names[number], parts[number], prepared, left, together, end
+            )
             if together.leads:
                 self.checkpoint.save(names[number], made[number])
                 self.checkpoint.forget_loops(names[number])
@@ -86,7 +102,7 @@ class Job:
         return self.method.prepare(run)
 
     def _condense(
-        self, name: str, part: list[int], prepared: Any, left: int, team: Team
+        self, name: str, part: list[int], prepared: Any, left: int, team: Team, end: float | None
     ) -> dict[str, Any]:
         """Make one part. `left` counts the images of this part and of this worker's later ones."""
         now, total = time.monotonic(), max(left, len(self.task.labels) * team.size / self.team.size)
@@ -95,7 +111,7 @@ class Job:
             done = total - left + fraction * len(part)
             self.progress.update(stage or "Condensing", done / total)
 
-        deadline = self.deadline and now + (self.deadline - now) * len(part) / left
+        deadline = end and now + (end - now) * len(part) / left
         run = self._run(
             name, part, prepared, deadline=deadline, fixed_steps=self.steps, team=team, show=show
         )
@@ -130,6 +146,7 @@ class Job:
             augmentation=self.augmentation,
             prepared=prepared,
             loops=loops,
+            trained=self.trained,
             note=self.progress.note,
         )
 

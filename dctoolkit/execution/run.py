@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -16,6 +16,7 @@ from dctoolkit.data.images import Images
 from dctoolkit.execution import training
 from dctoolkit.execution.medoids import medoids
 from dctoolkit.execution.steps import Loops, Step
+from dctoolkit.execution.trained import TrainedCache
 from dctoolkit.networks.factory import NetworkSpec, build_network
 from dctoolkit.recipe import Recipe
 
@@ -41,6 +42,7 @@ class Run:
     """The families that leave this data's classes as they are."""
     prepared: Any = None
     loops: Loops
+    trained: TrainedCache | None = None
     note: Callable[[str], None]
     """Tells the user one line."""
 
@@ -102,7 +104,7 @@ class Run:
         pools = [(self._candidates(label), count) for label, count in self.counts.items()]
         if init != "medoids":
             return torch.cat([pool[:count] for pool, count in pools])
-        network = self.network("convnet:width=32")
+        network = self.network("convnet:width=32,side=64")
         seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
         return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
 
@@ -122,13 +124,30 @@ class Run:
         return packing.enlarge(tiles, self.real.size)
 
     def train(
-        self, network: nn.Module, recipe: Recipe, *, share: float | None = None, stage: str
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        *,
+        share: float | None = None,
+        stage: str,
+        cache: bool = False,
     ) -> float:
         """Train a classifier on the real images, as one checkpointed loop that workers share.
 
+        With `cache`, a later run with the same data, recipe and seed takes these weights instead.
         Returns the share that it gets right in a sample of those same images.
         """
-        steps = partial(self.steps, share=share, stage=stage)
-        training.train(network, self.real, recipe, self.augmentation, steps, team=self.loops.team)
+        loops, entry = self.loops, None
+        if cache and self.trained:
+            shards = max(2, loops.team.size)
+            settings = (recipe, self.augmentation, loops.seed, loops.fixed_steps, shards)
+            entry = self.trained.entry(network, *settings, self.device.type)
+
+        def steps(count: int, **state: Any) -> Iterator[Step]:
+            return loops(count, entry, share=share, stage=stage, **state)
+
+        training.train(network, self.real, recipe, self.augmentation, steps, team=loops.team)
+        if entry and entry.found:
+            self.note(f"{stage}: taken from the cache (--restart trains it again).")
         sample = self.real.subset(torch.randperm(len(self.real))[:_ACCURACY_SAMPLE])
         return int(training.correct_by_class(network, sample).sum()) / len(sample)

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from dctoolkit.errors import DivergenceError
 from dctoolkit.execution.checkpoint import Checkpoint, loop_key
 from dctoolkit.execution.team import Team
+from dctoolkit.execution.trained import Entry
 from dctoolkit.hardware import CPU
 from dctoolkit.seeding import reseed
 
@@ -106,16 +107,24 @@ class Loops:
         return math.inf if self.deadline is None else self.deadline - time.monotonic()
 
     def __call__(
-        self, count: int, *, share: float | None = None, stage: str | None = None, **state: Any
+        self,
+        count: int,
+        cached: Entry | None = None,
+        /,
+        *,
+        share: float | None = None,
+        stage: str | None = None,
+        **state: Any,
     ) -> Iterator[Step]:
         """Yield up to `count` steps, within `share` of the time left.
 
         `state` holds all that one step hands to the next: tensors, and objects with a `state_dict`.
+        With `cached`, an earlier run's end stands in for the loop, or this one's is kept.
         """
         self._begun += 1
         key, count = loop_key(self.name, self._begun), self.fixed_steps or count
-        history, resumed_at = self._restore(key, state)
         share = self.default_share if share is None else share
+        history, resumed_at = self._restore(key, state, cached, self.seconds_left() * share)
         # A resumed loop has used `resumed_at` of its share, which the time left no longer holds.
         seconds = self.seconds_left() * share * (1 - resumed_at) / max(1e-9, 1 - share * resumed_at)
         began = ticked = time.monotonic()
@@ -140,12 +149,19 @@ class Loops:
                 # A loop's end is always saved, since a later checkpoint builds on it.
                 if self.team.leads and (fraction >= 1 or self.checkpoint.due()):
                     self.checkpoint.save(key, _snapshot(state, history, fraction))
+        if cached and self.team.leads and history.steps and resumed_at < 1:
+            allowed = seconds / (1 - resumed_at)
+            cached.save(_snapshot(state, history, 1.0), allowed, whole=history.steps >= count)
         self.history.add(history)
         reseed(self.device, self.seed, key, "after")
 
-    def _restore(self, key: str, state: dict[str, Any]) -> tuple[History, float]:
+    def _restore(
+        self, key: str, state: dict[str, Any], cached: Entry | None, seconds: float
+    ) -> tuple[History, float]:
         """Load the loop's checkpoint, if it has one. Workers all start from the leader's state."""
         saved = self.checkpoint.load(key) if self.team.leads else None
+        if saved is None and cached and self.team.leads and (saved := cached.load(seconds)):
+            self.checkpoint.save(key, saved)  # a resumed run needs this one, whatever the cache has
         if self.team.size > 1:
             saved = self.team.agree(saved or _snapshot(state, History(), 0.0))
         if saved is None:

@@ -1,7 +1,7 @@
-"""The one classifier trainer, for teachers and for evaluation."""
+"""The one classifier trainer, for teachers, evaluation and architecture search."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,8 @@ from dctoolkit.hardware import mixed_precision, send
 from dctoolkit.networks.passes import in_chunks, predict
 from dctoolkit.recipe import Recipe
 from dctoolkit.seeding import generator
-from dctoolkit.teacher import Teacher
+from dctoolkit.stored_labels import StoredLabels
+from dctoolkit.teacher import Teacher, soft_loss
 
 _SCORING_VALUES = 2**22
 
@@ -27,15 +28,16 @@ def train(
     recipe: Recipe,
     augmentation: Augmentation,
     steps: Callable[..., Iterator[Step]],
-    teacher: Teacher | None = None,
+    soft: Teacher | StoredLabels | None = None,
     team: Team | None = None,
 ) -> None:
-    """Train in place, and leave the network in eval mode. A teacher labels each augmented batch.
+    """Train in place, and leave the network in eval mode. `soft` labels each augmented crop.
 
     With a `team`, even of one, each batch is cut into shards that its workers share.
     """
     optimiser = _optimiser(network, recipe)
     augment = recipe.augmentation or augmentation
+    criterion = partial(soft_loss, temperature=soft.temperature) if soft else F.cross_entropy
     seed = int(torch.randint(2**62, ()))
 
     @lru_cache(maxsize=1)
@@ -49,19 +51,23 @@ def train(
     for step in steps(recipe.steps(len(data)), network=network, optimiser=optimiser):
         number, position = divmod(step.index, recipe.batches(len(data)))
         indices = epoch(number)[position]
-        labels = send(data.labels[indices], data.device)
-        images, targets = _mix(augment(data.take(indices)), labels, data.classes, recipe)
+        if isinstance(soft, StoredLabels):
+            images, targets = soft.take(data, torch.full_like(indices, number), indices)
+        else:
+            labels = send(data.labels[indices], data.device)
+            images, targets = _mix(augment(data.take(indices)), labels, data.classes, recipe)
+            targets = soft.label(images) if soft else targets
         if team:
             loss = _backward_in_shards(shared, images, targets, team)
         else:
-            loss = _backward_in_chunks(network, images, targets, teacher)
+            loss = _backward_in_chunks(network, images, targets, criterion)
         step.descend(optimiser, loss, recipe.lr_at(step.fraction))
     for buffer in network.eval().buffers():
         (team or Team()).follow_(buffer)
 
 
 def _backward_in_chunks(
-    network: nn.Module, images: Tensor, targets: Tensor, teacher: Teacher | None
+    network: nn.Module, images: Tensor, targets: Tensor, criterion: Callable[..., Tensor]
 ) -> Tensor:
     """Accumulate the batch's gradient, a piece at a time so that activations stay in the cache."""
 
@@ -71,8 +77,7 @@ def _backward_in_chunks(
         x = images[rows]
         with mixed_precision(x.device):
             logits = network(x).float()
-        loss = teacher.loss(logits, x) if teacher else F.cross_entropy(logits, targets[rows])
-        loss = loss * (len(x) / len(images))
+        loss = criterion(logits, targets[rows]) * (len(x) / len(images))
         loss.backward()
         return loss.detach()
 

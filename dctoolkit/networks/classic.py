@@ -1,10 +1,11 @@
 """Well-known architectures, adapted to small images, and a small teacher.
 
-AlexNet, VGG-11 and ResNet-18 follow the condensation papers' small-image versions. Pooling rounds
+AlexNet, VGG-11 and the ResNets follow the condensation papers' small-image versions. Pooling rounds
 sizes up, so every network takes any image size.
 """
 
 import math
+from functools import partial
 
 from torch import nn
 
@@ -42,11 +43,13 @@ def vgg11(shape: Shape, classes: int, *, norm: str = "instance") -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(512 * _pixels(shape, pools), classes))
 
 
-def resnet18(shape: Shape, classes: int, *, norm: str = "batch") -> nn.Module:
-    """Torchvision's ResNet-18. Up to 64 px its stem is one 3×3 convolution, with no pooling."""
+def resnet(depth: int, shape: Shape, classes: int, *, norm: str = "batch") -> nn.Module:
+    """Torchvision's ResNet. Up to 64 px its stem is one 3×3 convolution, with no pooling."""
     from torchvision import models  # seconds to import, and most runs never need it
 
-    network = models.resnet18(num_classes=classes, norm_layer=lambda width: _norm(norm, width))
+    network = models.get_model(
+        f"resnet{depth}", num_classes=classes, norm_layer=partial(_norm, norm)
+    )
     if max(shape[1:]) <= 64:
         network.conv1 = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False)
         network.maxpool = nn.Identity()
@@ -54,7 +57,7 @@ def resnet18(shape: Shape, classes: int, *, norm: str = "batch") -> nn.Module:
         network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
     if min(shape[1:]) <= 8:  # keep the last map above 1×1, where a norm has nothing to average
         for stage in (network.layer3, network.layer4):
-            stage[0].conv1.stride = stage[0].downsample[0].stride = (1, 1)
+            stage[0].conv1.stride = stage[0].conv2.stride = stage[0].downsample[0].stride = (1, 1)
     return network
 
 

@@ -30,7 +30,7 @@ POOLINGS: dict[str, Callable[[int], nn.Module]] = {
     "none": nn.Identity,
 }
 
-_MAX_DEPTH, _MAX_WIDTH = 16, 4096
+_MAX_DEPTH, _MAX_WIDTH, _MIN_SIDE = 16, 4096, 8
 _CACHED_VALUES = 2**22  # first-layer activations that a CPU's last cache holds through a pass
 
 
@@ -74,7 +74,7 @@ class ConvNet(nn.Module):
     """Blocks of one width, then a linear layer (Zhao, Mopuri and Bilen, ICLR 2021).
 
     The default depth is three at 32 px, and one more for each doubling. As in the papers, 28 px
-    images are padded to 32.
+    images are padded to 32. With `side`, larger images are first averaged down to at most that.
     """
 
     def __init__(
@@ -87,11 +87,16 @@ class ConvNet(nn.Module):
         norm: str = "instance",
         activation: str = "relu",
         pooling: str = "avg",
+        side: int | None = None,
     ) -> None:
         super().__init__()
         channels, *size = shape
+        if side is not None and not (isinstance(side, int) and side >= _MIN_SIDE):
+            raise OptionError(f"a ConvNet's side must be {_MIN_SIDE} or more, not {side!r}")
+        self.shrink = max(1, min(math.ceil(max(size) / side), min(size) // 4)) if side else 1
+        size = [length // self.shrink for length in size]
         self.margin = 2 if size == [28, 28] else 0
-        size = [side + 2 * self.margin for side in size]
+        size = [length + 2 * self.margin for length in size]
         depth = max(2, round(math.log2(min(size) / 4))) if depth is None else depth
         _check_choice("norm", norm, list(NORMS))
         _check_choice("activation", activation, list(ACTIVATIONS))
@@ -99,7 +104,7 @@ class ConvNet(nn.Module):
         for name, value, most in (("depth", depth, _MAX_DEPTH), ("width", width, _MAX_WIDTH)):
             if not isinstance(value, int) or not 1 <= value <= most:
                 raise OptionError(f"a ConvNet's {name} must be from 1 to {most}, not {value!r}")
-        pixels = math.prod(side if pooling == "none" else side >> depth for side in size)
+        pixels = math.prod(n if pooling == "none" else n >> depth for n in size)
         if not pixels:
             raise OptionError(f"depth {depth} pools {size[0]}×{size[1]} images away to nothing")
 
@@ -111,7 +116,8 @@ class ConvNet(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         """The flattened output of the last block."""
-        x = F.pad(images, [self.margin] * 4) if self.margin else images
+        x = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
+        x = F.pad(x, [self.margin] * 4) if self.margin else x
         if self.interleave and x.device.type == "cpu":
             with torch.autocast("cpu", enabled=False):  # Winograd's transforms need float32
                 x = x.permute(2, 3, 0, 1).contiguous()

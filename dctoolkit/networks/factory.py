@@ -10,12 +10,13 @@ from torch import nn
 
 from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError
-from dctoolkit.networks import classic
+from dctoolkit.networks import classic, zoo
+from dctoolkit.networks.bn_vit import bnvit
 from dctoolkit.networks.convnet import ConvNet
 
 Factory = Callable[[Shape, int], nn.Module]
 NetworkSpec = str | Factory
-"""`name`, `name:key=value,...`, `package.module:function`, or a function of (shape, classes)."""
+"""`name`, `name:key=value,...`, `timm/name`, `module:function`, or a `Factory`."""
 
 ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "convnet": ConvNet,
@@ -23,7 +24,8 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "lenet": classic.lenet,
     "alexnet": classic.alexnet,
     "vgg11": classic.vgg11,
-    "resnet18": classic.resnet18,
+    **{f"resnet{depth}": partial(classic.resnet, depth) for depth in (18, 50, 101)},
+    "bnvit": bnvit,
     "smallnet": classic.smallnet,
 }
 
@@ -37,14 +39,16 @@ def build_network(spec: NetworkSpec, shape: Shape, classes: int) -> nn.Module:
     network = (_factory(spec) if isinstance(spec, str) else spec)(shape, classes)
     if not isinstance(network, nn.Module):
         raise OptionError(f"a network factory returned {type(network).__name__}, not an nn.Module")
-    if is_built_in(spec) and not getattr(network, "interleave", False):
+    if is_known(spec) and not getattr(network, "interleave", False):
         network.to(memory_format=torch.channels_last)
     return network
 
 
-def is_built_in(spec: NetworkSpec) -> bool:
-    """Whether building it runs only this package's code."""
-    return isinstance(spec, str) and spec.partition(":")[0] in ARCHITECTURES
+def is_known(spec: object) -> bool:
+    """Whether building it runs only the code of this package, timm and torchvision."""
+    if not isinstance(spec, str):
+        return False
+    return spec.partition(":")[0] in ARCHITECTURES or zoo.is_zoo_name(spec)
 
 
 def has_batch_norm(network: nn.Module) -> bool:
@@ -53,6 +57,8 @@ def has_batch_norm(network: nn.Module) -> bool:
 
 @cache
 def _factory(spec: str) -> Factory:
+    if zoo.is_zoo_name(spec):
+        return partial(zoo.build, spec)
     name, _, settings = spec.partition(":")
     if name not in ARCHITECTURES:
         return _import_factory(spec)
@@ -71,7 +77,9 @@ def _factory(spec: str) -> Factory:
 def _import_factory(spec: str) -> Factory:
     if ":" not in spec:
         known = ", ".join(ARCHITECTURES)
-        raise OptionError(f"unknown network {spec!r}; use {known} or package.module:function")
+        raise OptionError(
+            f"unknown network {spec!r}; use {known}, timm/NAME or package.module:function"
+        )
     try:
         return pkgutil.resolve_name(spec)
     except (ImportError, AttributeError, ValueError) as error:

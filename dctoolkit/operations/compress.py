@@ -1,9 +1,12 @@
 """Compress a data set with any installed method."""
 
+import hashlib
+import inspect
 import os
 import time as clock
 import warnings
 from contextlib import nullcontext
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,25 +17,33 @@ from dctoolkit.augment import PUBLISHED, Augmentation
 from dctoolkit.condensed import CondensedSet
 from dctoolkit.contract import registry
 from dctoolkit.contract.method import Method
-from dctoolkit.contract.options import configure, name_of, recorded_options
+from dctoolkit.contract.options import configure, name_of, option_values, recorded_options
 from dctoolkit.data import origins
 from dctoolkit.data.images import Images
 from dctoolkit.data.named import EMBEDDED, named_source
 from dctoolkit.data.sources import Data, open_source
-from dctoolkit.errors import DataError, DCToolkitWarning
+from dctoolkit.errors import DataError, DCToolkitWarning, OptionError
 from dctoolkit.execution.checkpoint import Checkpoint
 from dctoolkit.execution.parts import Job
 from dctoolkit.execution.suitability import suitable_augmentation
 from dctoolkit.execution.team import Team, joined, own_device
+from dctoolkit.execution.trained import TrainedCache, weights_digest
 from dctoolkit.hardware import choose_device
 from dctoolkit.metadata import Metadata
-from dctoolkit.operations.planning import Plan, Settings, default_budget, make_plan
+from dctoolkit.operations.planning import (
+    Plan,
+    Settings,
+    default_budget,
+    make_plan,
+    plan_without_data,
+)
+from dctoolkit.operations.relabel import labelling_seconds, with_stored_labels
 from dctoolkit.progress import Progress
 from dctoolkit.seeding import private_state, reseed
 from dctoolkit.teacher import Teacher
 from dctoolkit.units import format_duration, parse_duration, parse_size
 
-_WRAP_UP_SECONDS = 1.5  # for writing the file and leaving the interpreter
+_WRAP_UP_SECONDS = 2.5  # for starting Python, writing the file and leaving
 
 
 def compress(
@@ -65,14 +76,14 @@ def compress(
 
     `augment` is `auto`, `none`, or families joined by commas. `holdout` is a share of each class
     to keep from the method, for validation. A `checkpoint` folder lets the same call go on after
-    an interruption, unless `restart` discards what it holds. With `distributed`, every worker that
-    torchrun started makes this call, and they share the work. Any other keyword is one of the
-    method's options.
+    an interruption, unless `restart` discards what it holds and any cached teacher. With
+    `distributed`, every worker that torchrun started makes this call, and they share the work. Any
+    other keyword is one of the method's options.
     """
     started = clock.monotonic() if started is None else started
     method = registry.default_method() if method is None else method
     settings = Settings(
-        method=method if isinstance(method, str) else name_of(method),
+        method=name_of(method),
         preset=preset,
         ipc=ipc,
         time=None if time is None else parse_duration(time),
@@ -84,8 +95,10 @@ def compress(
         skip_unreadable=skip_unreadable,
         seed=seed,
     )
-    kind = registry.load_method(method) if isinstance(method, str) else method
-    configured = configure(kind, preset, options)
+    configured = check_options(method, preset=preset, **options)
+    outline = getattr(configured, "outline", lambda: None)()
+    if outline and data is not None:
+        raise OptionError(f"with these options {settings.method} runs with no data; give it none")
     source = named_source(EMBEDDED) if data is None else open_source(data)
     target = own_device(choose_device(device)) if distributed else choose_device(device)
 
@@ -95,19 +108,24 @@ def compress(
         private_state(target),
     ):
         reseed(target, seed, "reading")
-        plan = make_plan(source, configured, settings, display)
-        if len(set(team.gather(plan.data.fingerprint))) > 1:
+        if outline:
+            plan = plan_without_data(outline, configured, settings)
+        else:
+            plan = make_plan(source, configured, settings, display)
+        fingerprint = plan.record.fingerprint
+        if len(set(team.gather(fingerprint))) > 1:
             raise DataError(f"the workers' copies of {source.name} differ")
-        if data is None:
+        if data is None and not outline:
             display.note(f"No data given, so using the embedded '{EMBEDDED}' set.")
         display.note(str(plan))
 
-        identity = vars(settings) | recorded_options(configured)
-        identity |= {"data": plan.data.fingerprint, "dctoolkit's version": version("dctoolkit")}
+        identity = vars(settings) | recorded_options(configured) | _contents(configured)
+        identity |= {"data": fingerprint, "dctoolkit's version": version("dctoolkit")}
         saved = Checkpoint(None if checkpoint is None else Path(checkpoint), team)
         with saved.opened(identity, restart):
             display.deadline = _deadline(settings, plan, started, saved.spent, display)
-            real = plan.data.real.to(target)
+            real = plan.real.to(target)
+            seen = (fingerprint, plan.record.holdout, real.space, version("dctoolkit"))
             job = Job(
                 method=configured,
                 task=plan.task,
@@ -119,14 +137,37 @@ def compress(
                 checkpoint=saved,
                 progress=display,
                 team=team,
+                trained=TrainedCache(repr(seen), reuse=not restart),
+                reserve=partial(labelling_seconds, task=plan.task, device=target),
             )
             result = _execute(job, plan, settings)
 
-    if source.location:
-        origins.remember(plan.data.fingerprint, source.location)
-    else:
+    if not source.location:
         result.origin = data
+    elif not outline:
+        origins.remember(fingerprint, source.location)
     return result
+
+
+def check_options(method: str | type[Method] | None, **options: Any) -> Method:
+    """The method as `compress` would set it up, so that a bad option is found before any data."""
+    method = registry.default_method() if method is None else method
+    kind = registry.load_method(method) if isinstance(method, str) else method
+    ours = inspect.signature(compress).parameters
+    own = {name: value for name, value in options.items() if name not in ours}
+    return configure(kind, options.get("preset", "fast"), own)
+
+
+def _contents(method: Method) -> dict[str, str]:
+    """A digest of each option that is a file or a network, which can change under one name."""
+    digests = {}
+    for name, value in option_values(method).items():
+        if isinstance(value, Path):
+            with value.open("rb") as file:
+                digests[f"{name}'s digest"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        elif isinstance(value, torch.nn.Module):
+            digests[f"{name}'s digest"] = weights_digest(value)[:12]
+    return digests
 
 
 def _deadline(
@@ -149,6 +190,8 @@ def _deadline(
 
 
 def _augmentation_for(real: Images, team: Team, display: Progress) -> Augmentation:
+    if not len(real):
+        return Augmentation()
     families = team.agree(suitable_augmentation(real).families)
     for name in PUBLISHED:
         if name not in families:
@@ -162,8 +205,8 @@ def _execute(job: Job, plan: Plan, settings: Settings) -> CondensedSet:
     if teacher:
         teacher.network.cpu()
     metadata = Metadata(
-        classes=plan.split.classes,
-        label_values=plan.split.values,
+        classes=plan.task.names,
+        label_values=plan.label_values,
         normalisation=job.real.space,
         factor=plan.task.factor,
         augmentation=job.augmentation,
@@ -172,9 +215,14 @@ def _execute(job: Job, plan: Plan, settings: Settings) -> CondensedSet:
         options=recorded_options(job.method),
         ipc=settings.ipc,
         seed=settings.seed,
+        time=settings.time,
+        fixed_steps=settings.steps,
         steps=history.steps,
         losses=history.curve(),
         source=plan.record,
         versions={package: version(package) for package in ("dctoolkit", "torch")},
     )
-    return CondensedSet(images, torch.tensor(plan.task.labels), metadata, teacher)
+    made = CondensedSet(images, torch.tensor(plan.task.labels), metadata, teacher)
+    if teacher and teacher.ahead:
+        return with_stored_labels(made, teacher.ahead, job.real.device, job.progress)
+    return made

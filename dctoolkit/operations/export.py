@@ -6,13 +6,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from PIL import Image
-
-from dctoolkit import packing
 from dctoolkit.condensed import CondensedSet
 from dctoolkit.data.files import same_spelling
 from dctoolkit.errors import OptionError
+from dctoolkit.pictures import to_pil
 from dctoolkit.storage import beside
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\ud800-\udfff]|^[. ]|[. ]\Z')
@@ -33,9 +30,7 @@ def export(condensed: CondensedSet, folder: str | os.PathLike[str]) -> None:
         for name, members in zip(folder_names(condensed.classes), tiles.by_class, strict=True):
             (staging / name).mkdir(parents=True)
             for number, index in enumerate(members):
-                pixels = packing.enlarge(tiles.pixels[index][None].float(), tiles.size)[0]
-                array = pixels.round().to(torch.uint8).permute(1, 2, 0).squeeze(2).numpy()
-                Image.fromarray(array).save(staging / name / f"{number:05}.png")
+                to_pil(condensed.pixels(index[None])[0]).save(staging / name / f"{number:05}.png")
         for made in list(staging.iterdir()):
             made.rename(folder / made.name)
     finally:

@@ -1,19 +1,24 @@
 """From the user's arguments and data to a task: checks, and defaults that follow from shape."""
 
+import hashlib
 import math
 import warnings
 from dataclasses import dataclass, replace
 
+import torch
+
 from dctoolkit import limits
 from dctoolkit.augment import Augmentation
-from dctoolkit.contract.method import Method, Task
+from dctoolkit.contract.method import Outline, Task
 from dctoolkit.contract.options import require_positive
-from dctoolkit.data.split import Request, Source, Split
-from dctoolkit.data.training_data import TrainingData, cut
+from dctoolkit.data.images import Images
+from dctoolkit.data.split import Label, Request, Source, Split
+from dctoolkit.data.training_data import cut
 from dctoolkit.errors import DataError, DCToolkitWarning, OptionError, some
 from dctoolkit.metadata import SourceRecord
 from dctoolkit.progress import Progress
-from dctoolkit.units import format_shape
+from dctoolkit.units import format_range, format_shape
+from dctoolkit.values import ValueSpace
 
 _AUTOMATIC_HOLDOUT = 0.1
 _ENOUGH_TO_HOLD_OUT = 50  # images in a typical class
@@ -58,24 +63,25 @@ class Settings:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     task: Task
-    split: Split
-    data: TrainingData
+    real: Images
+    label_values: tuple[Label, ...] | None
+    held_out: int
     record: SourceRecord
 
     def __str__(self) -> str:
-        real, skipped = self.data.real, self.split.skipped
-        fewest, most = min(real.counts), max(real.counts)
-        each = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        real, skipped = self.real, self.record.skipped
+        if not len(real):
+            return f"No data: {real.classes:,} classes, {format_shape(real.shape)}."
         text = f"{self.record.name}: {len(real):,} images, {format_shape(real.shape)}, "
-        text += f"in {real.classes:,} classes of {each}"
-        if len(self.data.validation):
-            text += f"; {len(self.data.validation):,} more held out for evaluation"
+        text += f"in {real.classes:,} classes of {format_range(real.counts)}"
+        if self.held_out:
+            text += f"; {self.held_out:,} more held out for evaluation"
         if skipped:
             text += f"; {len(skipped):,} unreadable and skipped: {some(skipped)}"
         return text + "."
 
 
-def make_plan(source: Source, method: Method, settings: Settings, progress: Progress) -> Plan:
+def make_plan(source: Source, method: object, settings: Settings, progress: Progress) -> Plan:
     """Read and check the data. All that can be wrong with it is found here, before the work."""
     skip, ipc, holdout = settings.skip_unreadable, settings.ipc, settings.holdout
     split = source.train(
@@ -93,11 +99,52 @@ def make_plan(source: Source, method: Method, settings: Settings, progress: Prog
         named_classes=split.named,
         skipped=split.skipped,
     )
-    task = Task(shape=data.real.shape, ipc=ipc, factor=1, real_counts=data.real.counts)
+    return Plan(
+        task=_task(data.real, split.classes, method, settings),
+        real=data.real,
+        label_values=split.values,
+        held_out=len(data.validation),
+        record=record,
+    )
+
+
+def plan_without_data(outline: Outline, method: object, settings: Settings) -> Plan:
+    size, channels, names = settings.size or outline.size, len(outline.mean), outline.names
+    limits.check_size(size)
+    limits.check_set(len(names), settings.ipc, channels * size[0] * size[1])
+    if len(set(names)) < max(2, len(names)):
+        raise OptionError(f"name two or more classes, each once, not {some(names)}")
+    nothing = torch.empty(0, dtype=torch.int64)
+    real = Images(
+        pixels=torch.empty(0, channels, *size, dtype=torch.uint8),
+        rows=nothing,
+        labels=nothing,
+        classes=len(names),
+        space=ValueSpace(
+            low=(0.0,) * channels, high=(1.0,) * channels, mean=outline.mean, std=outline.std
+        ),
+        size=size,
+    )
+    record = SourceRecord(
+        name="no data",
+        built_in=False,
+        fingerprint=hashlib.sha256(repr(outline).encode()).hexdigest(),
+        images=0,
+        has_test=False,
+        holdout=0.0,
+        named_classes=True,
+        skipped=(),
+    )
+    task = _task(real, names, method, settings)
+    return Plan(task=task, real=real, label_values=None, held_out=0, record=record)
+
+
+def _task(real: Images, names: tuple[str, ...], method: object, settings: Settings) -> Task:
+    task = Task(shape=real.shape, ipc=settings.ipc, factor=1, real_counts=real.counts, names=names)
     factor = settings.factor or getattr(method, "choose_factor", lambda _: 1)(task)
     task = replace(task, factor=factor)
-    _check_task(task, split.classes)
-    return Plan(task=task, split=split, data=data, record=record)
+    _check_task(task)
+    return task
 
 
 def default_budget(task: Task) -> float:
@@ -113,12 +160,12 @@ def _default_holdout(source: Source, split: Split, ipc: int) -> float:
     return _AUTOMATIC_HOLDOUT if source.location and not source.test and spare else 0.0
 
 
-def _check_task(task: Task, names: tuple[str, ...]) -> None:
-    factor, counts = task.factor, dict(zip(names, task.counts, strict=True))
+def _check_task(task: Task) -> None:
+    factor, counts = task.factor, dict(zip(task.names, task.counts, strict=True))
     if min(task.shape[1:]) // factor < limits.MIN_SIDE:
         raise OptionError(f"factor {factor} leaves tiles of under {limits.MIN_SIDE} px a side")
     if empty := [name for name, count in counts.items() if not count]:
         raise DataError(f"class {some(empty)} has too few images to pack {factor}×{factor} tiles")
     if short := [f"{name} ({count})" for name, count in counts.items() if count < task.ipc]:
         message = f"too few real images for ipc {task.ipc}, so these get fewer: {some(short)}"
-        warnings.warn(message, DCToolkitWarning, stacklevel=4)
+        warnings.warn(message, DCToolkitWarning, stacklevel=5)

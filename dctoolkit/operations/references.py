@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from dctoolkit.data.files import same_spelling
 from dctoolkit.data.images import Images
 from dctoolkit.data.named import NAMES, named_source
 from dctoolkit.data.sources import Data, open_source
-from dctoolkit.data.split import Request, Source, Split
+from dctoolkit.data.split import Reader, Request, Source, Split
 from dctoolkit.data.training_data import TrainingData, cut, fingerprint
 from dctoolkit.errors import DataError, OptionError, some
 
@@ -42,27 +43,37 @@ def find_references(
     given = None if test is None else open_source(test)
     source = open_source(train) if train is not None else _find_source(condensed, given)
     training = _read_source(condensed, source, request, train is not None) if source else None
-    real = training.real if training else None
+    found = partial(References, real=training.real if training else None)
 
     if given:
-        images = _read_test(condensed, given, request)
-        return References(test=images, test_name=given.name, real=real)
+        return found(test=_read_test(condensed, given, request), test_name=given.name)
+    name = condensed.metadata.source.name
+    if source is None and not condensed.metadata.source.images:
+        raise DataError("this set has no source of its own; name test data with --test")
     if source is None or training is None:
-        name = condensed.metadata.source.name
         raise DataError(
             f"cannot find {name!r} as it was when this set was made; name it with --train, "
             "or name test data with --test"
         )
     if source.test and not validation:
         images = _read_test(condensed, source, request)
-        return References(test=images, test_name=f"{source.name} (its held-out split)", real=real)
+        return found(test=images, test_name=f"{source.name} (its held-out split)")
     if not len(training.validation):
         raise DataError(
             f"no images of {source.name!r} were held out; name test data with --test, "
             "or compress again with --holdout 0.1"
         )
     name = f"{source.name} (the share that compress held out)"
-    return References(test=training.validation, test_name=name, real=real)
+    return found(test=training.validation, test_name=name)
+
+
+def find_training(
+    condensed: CondensedSet, train: Data | None, request: Request
+) -> tuple[Source, TrainingData] | None:
+    """The set's source as the method saw it, from `train` or from where it was last read."""
+    source = _find_source(condensed, None) if train is None else open_source(train)
+    training = source and _read_source(condensed, source, request, train is not None)
+    return (source, training) if source and training else None
 
 
 def _find_source(condensed: CondensedSet, given: Source | None) -> Source | None:
@@ -87,22 +98,38 @@ def _read_source(
     A Python data set may augment at random, so only its classes and length are compared.
     """
     record = condensed.metadata.source
+    if not record.images:  # the set stands for no one source, so any with its classes will do
+        real = read_like(condensed, source, source.train, request)
+        if lacking := [
+            name for name, n in zip(condensed.classes, real.counts, strict=True) if not n
+        ]:
+            raise DataError(f"{source.name!r} has no training images of class {some(lacking)}")
+        return TrainingData(real=real, validation=real.subset(real.rows[:0]), fingerprint="")
     skip = bool(record.skipped)
     split = source.train(replace(request, size=condensed.shape[1:], skip_unreadable=skip))
-    if fingerprint(split) != record.fingerprint:
-        similar = split.classes == condensed.classes and source.location is None
-        if not similar or len(cut(split, record.holdout).real) != record.images:
-            if named:
-                raise DataError(f"{source.name!r} is not the data that this set was made from")
-            return None
-    return cut(split, record.holdout)
+    data = cut(split, record.holdout) if len(split.classes) == len(condensed.classes) else None
+    if data and data.fingerprint == record.fingerprint:
+        return data
+    similar = split.classes == condensed.classes and source.location is None
+    if data and similar and len(data.real) == record.images:
+        return data
+    if named:
+        raise DataError(f"{source.name!r} is not the data that this set was made from")
+    return None
 
 
 def _read_test(condensed: CondensedSet, source: Source, request: Request) -> Images:
-    space, (channels, *size) = condensed.metadata.normalisation, condensed.shape
-    read = source.test or source.train
+    return read_like(condensed, source, source.test or source.train, request)
+
+
+def read_like(condensed: CondensedSet, source: Source, read: Reader, request: Request) -> Images:
+    """Other real images, with the set's size, channels, values and class numbers."""
+    space, (channels, *size) = condensed.metadata.real_space, condensed.shape
     split = read(replace(request, size=(size[0], size[1]), range=(space.low, space.high)))
-    if fingerprint(split) == condensed.metadata.source.fingerprint:
+    if (
+        condensed.metadata.source.images
+        and fingerprint(split) == condensed.metadata.source.fingerprint
+    ):
         raise DataError(_OWN_SOURCE)
     pixels = split.pixels
     if (pixels.shape[1], channels) == (1, 3):

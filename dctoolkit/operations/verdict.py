@@ -55,6 +55,8 @@ class Comparison:
     model: str
     condensed: Score
     control: Score | None
+    hard: "Comparison | None" = None
+    """For a set with soft labels: the same images under their hard labels alone."""
 
     @property
     def difference(self) -> Estimate | None:
@@ -75,16 +77,27 @@ class Comparison:
         return "better" if gap.mean > 0 else "worse"
 
     def __str__(self) -> str:
-        ours = f"On {self.model} the set scores {self.condensed.accuracy}%"
+        text = f"On {self.model} the set scores {self.condensed.accuracy}%."
+        if self.hard and self.hard.control and not self.control:
+            text += " Its labels are stored, with no teacher to label a control."
+        elif not self.control:
+            text += " Without its source there is no control, and so no verdict."
+        text += self._against_control()
+        if self.hard:
+            text += f" With hard labels alone it scores {self.hard.condensed.accuracy}%."
+            text += self.hard._against_control()
+        return text
+
+    def _against_control(self) -> str:
         if self.control is None:
-            return f"{ours}. Without its source there is no control, and so no verdict."
+            return ""
         outcome = {
             "better": "It beats",
             "worse": "It loses to",
             "unclear": "These seeds cannot tell it from",
         }[self.verdict]
         return (
-            f"{ours}. {outcome} a random subset of the same size ({self.control.accuracy}%): "
+            f" {outcome} a random subset of the same size ({self.control.accuracy}%): "
             f"the difference is {self.difference} points."
         )
 
@@ -95,6 +108,7 @@ class Comparison:
             "condensed": self.condensed.to_dict(),
             "control": self.control and self.control.to_dict(),
             "difference": self.difference and self.difference.to_dict(),
+            "hard": self.hard and self.hard.to_dict(),
         }
 
 

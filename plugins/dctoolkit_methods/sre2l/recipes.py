@@ -7,6 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from dctoolkit import Augmentation, Recipe
+from dctoolkit_methods.sre2l.batch_norm_distance import published_distance, relative_distance
 
 RecipeName = Literal["fast", "published"]
 
@@ -17,9 +18,12 @@ class Stages:
     steps: int
     lr: float
     alpha: float
+    distance: Callable[[Tensor, Tensor], Tensor] = published_distance
+    multi_crop: bool = False
+    coarse_to_fine: bool = False
     betas: tuple[float, float] = (0.5, 0.9)
     view: Callable[[Tensor], Tensor]
-    """What the teacher is shown in each recovery step, before the circular shift."""
+    """What the teacher is shown in each recovery step, between the crop and the circular shift."""
     jitter: int
     temperature: float
     student: Recipe
@@ -29,11 +33,13 @@ class Stages:
         return replace(self, squeeze=squeeze, **{k: v for k, v in values.items() if v is not None})
 
 
-def stages_for(name: RecipeName, shape: tuple[int, int, int], safe: Augmentation) -> Stages:
+def stages_for(
+    name: RecipeName, shape: tuple[int, int, int], safe: Augmentation, from_noise: bool = False
+) -> Stages:
     """`safe` holds the families that leave the data's classes alone."""
     side = max(shape[1:])
     if name == "fast":
-        return _fast(safe)
+        return _fast_from_noise(safe, side) if from_noise else _fast(safe)
     return _cifar(safe) if side <= 32 else _tiny_imagenet(safe) if side <= 64 else _imagenet(safe)
 
 
@@ -43,12 +49,27 @@ def _fast(safe: Augmentation) -> Stages:
         squeeze=replace(adamw, epochs=30, lr=0.005, weight_decay=0.05),
         steps=4000,
         lr=0.05,
-        alpha=0.1,
+        alpha=10.0,
+        distance=relative_distance,
         betas=(0.8, 0.99),
         view=safe,
         jitter=0,
         temperature=4,
         student=replace(adamw, batch=25, lr=0.006, weight_decay=0.01, mixing="cutmix"),
+    )
+
+
+def _fast_from_noise(safe: Augmentation, side: int) -> Stages:
+    """Noise has far to go, so it takes the paper's larger steps, crops and shifts."""
+    return replace(
+        _fast(safe),
+        lr=0.25,
+        alpha=30.0,
+        coarse_to_fine=True,
+        betas=(0.5, 0.9),
+        multi_crop=side > 32,
+        view=_one_draw(safe.chain("flip")),
+        jitter=side // 8,
     )
 
 
@@ -79,7 +100,8 @@ def _tiny_imagenet(safe: Augmentation) -> Stages:
         steps=4000,
         lr=0.1,
         alpha=1.0,
-        view=_one_draw(zoomed),
+        multi_crop=True,
+        view=_one_draw(safe.chain("flip")),
         jitter=4,
         temperature=20,
         student=replace(squeeze, epochs=100),
@@ -95,5 +117,5 @@ def _imagenet(safe: Augmentation) -> Stages:
 
 
 def _one_draw(augmentation: Augmentation) -> Callable[[Tensor], Tensor]:
-    """The paper crops and flips the whole batch alike."""
+    """The paper flips the whole batch alike."""
     return lambda images: augmentation.siamese()(images)

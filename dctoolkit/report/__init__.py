@@ -1,0 +1,1 @@
+"""The HTML report: one self-contained page about one set, or several."""

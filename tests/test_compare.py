@@ -1,0 +1,75 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+import dctoolkit
+from dctoolkit import DataError, DCToolkitWarning, OptionError
+
+pytestmark = pytest.mark.usefixtures("short_verdicts")
+
+BRIEF = {"ipc": 1, "steps": 2, "model": "mlp", "seeds": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    def condense(self, run):
+        return run.initial("noise")
+
+
+class Broken(Noise):
+    def condense(self, run):
+        raise KeyError("oops")
+
+
+def test_the_ranking_is_what_compress_and_evaluate_give():
+    with pytest.warns(DCToolkitWarning, match="Broken failed"):
+        ranking = dctoolkit.compare("digits", [Noise, Broken, "dm lr=0.2"], **BRIEF)
+    best, worst = ranking.contestants
+    assert (best.method, worst.method) == ("dm lr=0.2", "Noise")
+    assert ranking.failures == {"Broken": "KeyError: 'oops'"}
+    alone = dctoolkit.compress("digits", "dm", ipc=1, steps=2, lr=0.2)
+    assert torch.equal(best.condensed.images, alone.images)
+    assert best.evaluation == dctoolkit.evaluate(alone, model="mlp", seeds=2)
+    assert worst.evaluation.control == best.evaluation.control
+
+
+def test_a_teachers_bytes_do_not_buy_a_rank(cli, two_steps):
+    methods = ["--method=sre2l", "--method=random", "--method=random factor=2"]
+    command = ["compare", "digits", *methods, "--ipc=1", "--model=mlp", "--seeds=2"]
+    rows = [
+        line.split("│") for line in cli(*command, "-o", "sets").stdout.splitlines() if "│" in line
+    ]
+    assert [(row[1].strip(), row[6].strip()) for row in rows[:3]] == [(n, "720 B") for n in "123"]
+    assert [cell.strip() for cell in rows[3][1:3]] == ["", "sre2l, soft labels"]
+    assert dctoolkit.load("sets/random factor=2.safetensors").metadata.factor == 2
+    assert "not an empty folder" in cli(*command, "-o", "sets").stderr
+
+    ranking = json.loads(cli(*command, "--json").stdout)["ranking"]
+    taught = next(row for row in ranking if row["method"] == "sre2l")
+    assert (
+        taught["accuracy"]
+        == taught["evaluation"]["comparisons"][0]["hard"]["condensed"]["accuracy"]
+    )
+    assert len(list(Path("sets").iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "cause"),
+    [
+        ("nothing", "unknown method"),
+        ("dm lr=big", "dm's lr"),
+        ("dm ipc=9", "same for every"),
+        ("dm x=1", "no option"),
+    ],
+)
+def test_a_bad_method_is_found_before_any_runs(method, cause):
+    with pytest.raises(OptionError, match=cause):
+        dctoolkit.compare("digits", [Broken, method])
+
+
+def test_missing_test_data_is_found_before_any_method_runs(make_folder):
+    with pytest.raises(DataError, match="were held out"):
+        dctoolkit.compare(make_folder("set", {"a": 2, "b": 2}), [Broken], ipc=1)
