@@ -53,8 +53,7 @@ def main(data: Path, only: str) -> None:
         keys = {f"{entry.key} | {trial.key}": trial for trial in entry.trials}
         wanted = [key for key in keys if re.search(only, key) and key not in results.rows]
         if wanted and not file.exists():  # scores must belong to the run that was timed
-            for key in (entry.key, *keys):
-                results.rows.pop(key, None)
+            results.forget({entry.key, *keys}.__contains__)
             wanted = [key for key in keys if re.search(only, key)]
         if wanted or re.search(only, entry.key):
             results.once(entry.key, partial(compress, entry, data, file))

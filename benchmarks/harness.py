@@ -11,6 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
+from dctoolkit.storage import replacing
+
 HERE = Path(__file__).parent
 
 
@@ -34,7 +38,8 @@ def hardware() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     processor = names[0] if names else platform.machine()
-    return f"{os.cpu_count()} cores of {processor}, torch {version('torch')}"
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} core{'s' * (cores > 1)} of {processor}, torch {version('torch')}"
 
 
 class Results:
@@ -42,19 +47,27 @@ class Results:
 
     def __init__(self, name: str) -> None:
         self.path = HERE / "results" / f"{name}.json"
-        self.rows: dict[str, Any] = json.loads(self.path.read_text()) if self.path.exists() else {}
+        self.rows: dict[str, Any] = self._read()
 
     def once(self, key: str, measure: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         """Measure, unless the file already has this key."""
+        self.rows = self._read()
         if key not in self.rows:
-            self.rows[key] = {**measure(), "hardware": hardware()}
-            self.save()
+            row = {**measure(), "hardware": hardware()}
+            self._change(lambda rows: rows | {key: row})
         print(key, json.dumps(self.rows[key]), flush=True)
         return self.rows[key]
 
-    def save(self) -> None:
+    def forget(self, stale: Callable[[str], bool]) -> None:
+        self._change(lambda rows: {key: row for key, row in rows.items() if not stale(key)})
+
+    def _read(self) -> dict[str, Any]:
+        return json.loads(self.path.read_text()) if self.path.exists() else {}
+
+    def _change(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         self.path.parent.mkdir(exist_ok=True)
-        lines = [f"{json.dumps(key)}: {json.dumps(row)}" for key, row in sorted(self.rows.items())]
-        temporary = self.path.with_suffix(".tmp")
-        temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        temporary.replace(self.path)
+        with FileLock(self.path.with_suffix(".lock")):  # processes may share a benchmark out
+            self.rows = change(self._read())
+            lines = [f"{json.dumps(k)}: {json.dumps(row)}" for k, row in sorted(self.rows.items())]
+            with replacing(self.path) as temporary:
+                temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,200 @@
+"""Class-incremental learning with each kind of memory: `python -m benchmarks.continual DATA...`.
+
+Every memory is used both ways in one run, with the same network, augmentation and steps: replayed
+beside one pass over each experience, and as the only data of a fresh network.
+"""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from avalanche.benchmarks import nc_benchmark
+from avalanche.benchmarks.utils import AvalancheDataset
+from avalanche.benchmarks.utils.transform_groups import TransformGroups
+from avalanche.training import Naive
+from avalanche.training import storage_policy as policies
+from avalanche.training.determinism.rng_manager import RNGManager
+from avalanche.training.plugins import EvaluationPlugin, GDumbPlugin, ReplayPlugin
+from torch import Tensor, nn
+from torch.utils.data import TensorDataset
+
+import dctoolkit
+from benchmarks.figure import draw_continual
+from benchmarks.harness import HERE, Results
+from dctoolkit import Augmentation, Images
+from dctoolkit_avalanche import CondensedBuffer
+from dctoolkit_avalanche.rehearsal import Rehearsal
+
+MEMORIES = ("mosaic", "class-balanced", "herding", "dm", "sre2l")
+BATCH, RETRAIN_BATCH, LR = 64, 32, 0.002
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    steps: int
+    memory: int
+    time: str
+    other_time: str
+    model: str
+    retrain_steps: int
+    validation: bool
+
+    def __str__(self) -> str:
+        text = f"{self.steps} steps, {self.memory} images, {self.time} or {self.other_time}"
+        text += f", {self.model}"
+        return f"{text}, retrained for {self.retrain_steps}" + ", validation" * self.validation
+
+
+class FirstHerded(policies.HerdingSelectionStrategy):
+    """Avalanche's herding orders every image, at a quadratic cost. This stops at those kept."""
+
+    def __init__(self, model: nn.Module, count: int) -> None:
+        super().__init__(model, "embedding")
+        self.count = count
+
+    def make_sorted_indices_from_features(self, features: Tensor) -> list[int]:
+        count = min(self.count, len(features))
+        shortened = type("Shortened", (Tensor,), {"__len__": lambda _: count})
+        return super().make_sorted_indices_from_features(features.as_subclass(shortened))
+
+
+class Network(nn.Module):
+    """Herding reads a layer's output by its name."""
+
+    def __init__(self, spec: str, data: Images) -> None:
+        super().__init__()
+        self.body = dctoolkit.build_network(spec, data.shape, data.classes)
+        self.embedding = nn.Identity()
+
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.is_grad_enabled():
+            return self.body(images)
+        return self.embedding(dctoolkit.embed(self.body, images))
+
+
+class View(policies.ExemplarsBuffer):
+    """Another policy's images, under our augmentation if they have none of their own."""
+
+    def __init__(self, policy: Any, augmentation: Augmentation, updates: bool) -> None:
+        super().__init__(policy.max_size)
+        self.policy, self.augmentation, self.updates = policy, augmentation, updates
+        self.seconds: list[float] = []
+
+    @property
+    def buffer(self) -> Any:
+        if isinstance(self.policy, CondensedBuffer):
+            return self.policy.buffer
+        groups = TransformGroups({"train": lambda x: self.augmentation(x[None])[0], "eval": None})
+        return AvalancheDataset([self.policy.buffer], transform_groups=groups)
+
+    def update(self, strategy: Any, **_: Any) -> None:
+        if self.updates:
+            began = time.monotonic()
+            self.policy.post_adapt(strategy, strategy.experience)
+            self.seconds.append(round(time.monotonic() - began, 1))
+
+    def resize(self, strategy: Any, new_size: int) -> None:
+        self.policy.resize(strategy, new_size)
+
+
+@cache
+def read(data: str, validation: bool) -> tuple[Images, Images, Augmentation]:
+    """The training images, those to score on, and the augmentation that suits them."""
+    from dctoolkit.data.split import Request
+    from dctoolkit.operations.references import find_references
+
+    holdout = 0.05 if validation else 0.0
+    probe = dctoolkit.compress(data, "random", ipc=1, holdout=holdout, progress=False)
+    found = find_references(probe, None, data, validation, Request())
+    assert found.real
+    return found.real, found.test, probe.metadata.augmentation
+
+
+def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
+    real, test, augmentation = read(data, setting.validation)
+    sets = (TensorDataset(part.take(torch.arange(len(part))), part.labels) for part in (real, test))
+    benchmark = nc_benchmark(*sets, n_experiences=setting.steps, task_labels=False, seed=order)
+    RNGManager.set_random_seeds(order)
+    first, second = (Network(setting.model, real) for _ in range(2))
+
+    families = ",".join(augmentation.families)
+    choices: dict[str, Callable[[], Any]] = {
+        "class-balanced": lambda: policies.ClassBalancedBuffer(setting.memory),
+        "herding": lambda: policies.ParametricBuffer(
+            setting.memory, "class", FirstHerded(first, setting.memory)
+        ),
+    }
+    seconds = setting.time if name == MEMORIES[0] else setting.other_time
+    ours = partial(CondensedBuffer, setting.memory, name, time=seconds, augment=families)
+    policy = choices.get(name, partial(ours, seed=100 * order))()
+    view = View(policy, augmentation, updates=True)
+    replay = ReplayPlugin(setting.memory, storage_policy=view)
+    retrain = GDumbPlugin(setting.memory)
+    retrain.storage_policy = View(policy, augmentation, updates=False)
+    rehearsal = [Rehearsal(policy)] if isinstance(policy, CondensedBuffer) else []
+    strategies = {
+        "replay": _strategy(first, [replay], BATCH),
+        "retrain": _strategy(second, [retrain, *rehearsal], RETRAIN_BATCH),
+    }
+
+    scores: dict[str, list[float]] = {mode: [] for mode in strategies}
+    for experience in benchmark.train_stream:
+        seen = torch.isin(test.labels, torch.tensor(list(experience.classes_seen_so_far)))
+        for mode, strategy in strategies.items():
+            if mode == "retrain":
+                images = setting.retrain_steps * RETRAIN_BATCH
+                strategy.train_epochs = max(1, round(images / len(policy.buffer)))
+            strategy.train(experience, reset_optimizer_state=mode == "retrain")
+            score = dctoolkit.accuracy(strategy.model.body, test.subset(seen.nonzero()[:, 0]))
+            scores[mode].append(round(score, 2))
+    return scores | {"seconds": view.seconds}
+
+
+def _strategy(model: nn.Module, plugins: list[Any], batch: int) -> Any:
+    return Naive(
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters(), LR, foreach=True),
+        criterion=nn.CrossEntropyLoss(),
+        train_mb_size=batch,
+        eval_mb_size=256,
+        plugins=plugins,
+        evaluator=EvaluationPlugin(loggers=[]),
+    )
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option("--steps", default=5, show_default=True, help="Experiences.")
+@click.option("--memory", default=100, show_default=True, help="Stored images.")
+@click.option(
+    "--time", default="1m", show_default=True, help="The default method's, for an experience."
+)
+@click.option("--other-time", default="15s", show_default=True, help="The other methods'.")
+@click.option("--model", default="convnet:width=16", show_default=True)
+@click.option("--retrain-steps", default=200, show_default=True)
+@click.option("--orders", default=3, show_default=True, help="Class orders.")
+@click.option("--validation", is_flag=True, help="Score on a share of the training set, to tune.")
+@click.option("--only", default="", help="A regular expression for the keys to measure.")
+@click.option("--figure", type=Path, default=HERE.parent / "docs" / "continual.png")
+def main(data: tuple[str, ...], orders: int, only: str, figure: Path, **values: Any) -> None:
+    results, setting = Results("continual"), Setting(**values)
+    curves: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for name in MEMORIES:
+        for order in range(orders):
+            for location in data:
+                key = f"{Path(location).name} {name} order {order} | {setting}"
+                if re.search(only, key):
+                    results.once(key, partial(run, location, name, order, setting))
+                if key in results.rows:
+                    curves.setdefault((Path(location).name, name), []).append(results.rows[key])
+    draw_continual(curves, figure)
+
+
+if __name__ == "__main__":
+    main()

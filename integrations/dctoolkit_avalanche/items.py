@@ -1,0 +1,106 @@
+"""Read an experience's items, and serve the memory's in the very same form."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
+from avalanche.benchmarks.utils.transform_groups import TransformGroups
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from dctoolkit import CondensedSet, DataError
+from dctoolkit_avalanche.memory import Group
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form:
+    """What an experience's items look like. Items of any other form crash Avalanche's collation."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    label_dtype: torch.dtype | None
+    """None for plain integers."""
+    has_tasks: bool
+    shows_tasks: bool
+
+
+def read(dataset: Any) -> tuple[list[tuple[Tensor, Group]], Form]:
+    """The images as they are evaluated: normalised, but not augmented."""
+    evaluated = dataset.eval()
+    with torch.random.fork_rng([]):  # an eval transform may still draw numbers
+        items = [evaluated[index] for index in range(len(evaluated))]
+    image, label, *rest = items[0]
+    tasks = getattr(dataset, "targets_task_labels", None)
+    if not isinstance(image, Tensor) or not (
+        image.ndim == 2 or (image.ndim == 3 and len(image) <= 16)
+    ):
+        found = tuple(image.shape) if isinstance(image, Tensor) else type(image).__name__
+        raise DataError(f"the eval transform must give C×H×W or H×W tensors, not {found}")
+    if len(rest) > (tasks is not None):
+        raise DataError("items must be (x, y) or (x, y, task): a memory cannot make up the rest")
+    form = Form(
+        shape=tuple(image.shape),
+        dtype=image.dtype,
+        label_dtype=label.dtype if isinstance(label, Tensor) else None,
+        has_tasks=tasks is not None,
+        shows_tasks=bool(rest),
+    )
+    groups = (Group(0 if tasks is None else int(tasks[n]), int(i[1])) for n, i in enumerate(items))
+    images = (item[0].float().reshape(-1, *item[0].shape[-2:]) for item in items)
+    return list(zip(images, groups, strict=True)), form
+
+
+def serve(condensed: CondensedSet, groups: list[Group], form: Form) -> AvalancheDataset:
+    """The memory in the experiences' own values, augmented when it is trained on."""
+    own = [groups[number] for number in condensed.training_images.labels.tolist()]
+    attributes = [DataAttribute([group.label for group in own], "targets")]
+    if form.has_tasks:
+        tasks = [group.task for group in own]
+        attributes.append(DataAttribute(tasks, "targets_task_labels", form.shows_tasks))
+    transforms = {
+        name: _Shown(condensed, form, augmented=name == "train") for name in ("train", "eval")
+    }
+    return AvalancheDataset(
+        [_Remembered(condensed, own, form)],
+        data_attributes=attributes,
+        transform_groups=TransformGroups(transforms),
+    )
+
+
+def denormalise(condensed: CondensedSet, images: Tensor) -> Tensor:
+    """From the set's normalised values back to the experiences' own."""
+    space = condensed.metadata.normalisation
+    mean, std = (images.new_tensor(values)[:, None, None] for values in (space.mean, space.std))
+    return images * std + mean
+
+
+@dataclass(frozen=True, eq=False)
+class _Remembered(Dataset[tuple[Tensor, Any]]):
+    condensed: CondensedSet
+    groups: list[Group]
+    form: Form
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Any]:
+        label, dtype = self.groups[index].label, self.form.label_dtype
+        return self.condensed[index][0], label if dtype is None else torch.tensor(
+            label, dtype=dtype
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Shown:
+    condensed: CondensedSet
+    form: Form
+    augmented: bool
+
+    def __call__(self, image: Tensor) -> Tensor:
+        if self.augmented:
+            normalised = self.condensed.normalise(image[None])
+            image = denormalise(self.condensed, self.condensed.metadata.augmentation(normalised))[0]
+        if not self.form.dtype.is_floating_point:
+            image = image.round().clamp(0, torch.iinfo(self.form.dtype).max)
+        return image.reshape(self.form.shape).to(self.form.dtype)

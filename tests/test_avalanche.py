@@ -1,0 +1,268 @@
+"""The replay memory, in the real Avalanche."""
+
+import gc
+import random
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import needs, python, read
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import dctoolkit
+from dctoolkit import DCToolkitWarning, OptionError
+
+needs("avalanche")
+
+from avalanche.benchmarks import class_incremental_benchmark, nc_benchmark, ni_benchmark
+from avalanche.benchmarks.utils import as_classification_dataset
+from avalanche.models import MTSimpleMLP
+from avalanche.training import Naive
+from avalanche.training.plugins import EvaluationPlugin, GDumbPlugin, ReplayPlugin
+
+from dctoolkit_avalanche import CondensedBuffer, CondensedReplay
+
+BRIEF = {"steps": 2, "augment": "crop"}
+
+
+def digits(classes=6, each=60, scale=4):
+    """From −2 to 2, as if normalised."""
+    split = read("digits")
+    rows = torch.cat([(split.labels == label).nonzero()[:each, 0] for label in range(classes)])
+    data = TensorDataset((split.pixels[rows] / 255 - 0.5) * scale, split.labels[rows])
+    data.targets = split.labels[rows].tolist()
+    return data
+
+
+def stream(kind="nc", experiences=3, data=None, **options):
+    data = data or digits()
+    if kind == "incremental":
+        sets = {"train": as_classification_dataset(data)}
+        return class_incremental_benchmark(sets, num_experiences=experiences, seed=0).train_stream
+    options = {"task_labels": False, "shuffle": False} | options
+    return nc_benchmark(data, data, experiences, **options).train_stream
+
+
+def arguments(model=None, **more):
+    model = model or dctoolkit.build_network("mlp", (1, 8, 8), 10)
+    return {
+        "model": model,
+        "optimizer": torch.optim.Adam(model.parameters(), 0.003),
+        "criterion": nn.CrossEntropyLoss(),
+        "train_mb_size": 12,
+        "evaluator": EvaluationPlugin(loggers=[]),
+    } | more
+
+
+def replaying(buffer, **more):
+    return Naive(
+        **arguments(**more), plugins=[ReplayPlugin(buffer.max_size, storage_policy=buffer)]
+    )
+
+
+def accuracy(model, data):
+    images, labels = data.tensors
+    return (model(images).argmax(1) == labels).float().mean().item()
+
+
+@pytest.mark.parametrize("kind", ["nc", "incremental"])
+@pytest.mark.parametrize("retrain", [False, True])
+@pytest.mark.parametrize("options", [{"method": "dm"}, {"method": "sre2l", "teacher_epochs": 4}])
+def test_old_classes_are_remembered(kind, retrain, options, recwarn):
+    epochs = 40 if retrain else 3
+    strategy = CondensedReplay(
+        **arguments(train_epochs=epochs), mem_size=18, retrain=retrain, **BRIEF, **options
+    )
+    for experience, each in zip(stream(kind), (9, 4, 3), strict=True):
+        strategy.train(experience)
+        assert set(strategy.memory.condensed.labels.bincount().tolist()) == {each}
+    assert accuracy(strategy.model, digits()) > 0.5  # with no memory, a third
+    assert not [w for w in recwarn if "pre_adapt" in str(w.message)]
+
+
+@pytest.mark.parametrize("gdumb", [False, True])
+def test_a_packed_buffer_drops_into_avalanches_own_plugins(gdumb):
+    buffer = CondensedBuffer(6, "mosaic", factor=2, expert_epochs=1, **BRIEF)
+    plugin = GDumbPlugin(6) if gdumb else ReplayPlugin(6, storage_policy=buffer)
+    plugin.storage_policy = buffer
+    Naive(**arguments(), plugins=[plugin]).train(stream())
+    assert (len(buffer.condensed.images), len(buffer.buffer)) == (6, 24)
+    assert sorted(buffer.buffer.targets) == sorted([*range(6)] * 4)
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "random"}, {"method": "sre2l", "teacher_epochs": 2}]
+)
+def test_tasks_that_reuse_labels_are_kept_apart(options, tmp_path):
+    strategy = CondensedReplay(**arguments(MTSimpleMLP(64, 32)), mem_size=12, **BRIEF, **options)
+    strategy.train(stream(task_labels=True, class_ids_from_zero_in_each_exp=True))
+    items = [(int(y), t) for _, y, t in strategy.memory.buffer]
+    assert items == [(y, t) for t in range(3) for y in (0, 0, 1, 1)]
+    strategy.memory.save(tmp_path / "set")
+    assert dctoolkit.load(tmp_path / "set").classes[3] == "task 1 class 1"
+
+
+def test_images_are_normalised_once_and_replayed_with_augmentation():
+    data, buffer = digits(scale=1), CondensedBuffer(8, "random", augment="rotate")
+    transforms = {"train_transform": lambda x: x * 0, "eval_transform": lambda x: x * 6}
+    replaying(buffer).train(stream(data=data, **transforms)[0])
+    real = data.tensors[0] * 6
+    for index, (image, *_) in enumerate(buffer.buffer.eval()):
+        assert (real - image).abs().flatten(1).amax(1).min() < 0.02
+        augmented = buffer.buffer[index][0]
+        assert not torch.equal(augmented, buffer.buffer[index][0])
+        assert torch.cosine_similarity(augmented.flatten(), image.flatten(), 0) > 0.7
+
+
+def test_a_class_that_comes_back_is_merged():
+    """Each class is dark at first and light later, and the memory must hold both."""
+    labels = torch.arange(80) % 2
+    images = torch.rand(80, 1, 8, 8) / 10 + (torch.arange(80) >= 40)[:, None, None, None]
+    data, buffer = TensorDataset(images, labels), CondensedBuffer(8, "kcenter", augment="none")
+    halves = [list(range(40)), list(range(40, 80))]
+    replaying(buffer).train(ni_benchmark(data, data, 2, fixed_exp_assignment=halves).train_stream)
+    assert len(buffer.buffer) == 8
+    kinds = {(int(y), round(x.mean().item())) for x, y, _ in buffer.buffer.eval()}
+    assert kinds == {(0, 0), (0, 1), (1, 0), (1, 1)}
+
+
+def test_a_fixed_number_for_each_class_leaves_old_ones_alone():
+    buffer, experiences = CondensedBuffer(9, "dm", per_class=2, **BRIEF), stream()
+    strategy = replaying(buffer)
+    strategy.train(experiences[0])
+    first = buffer.condensed.images
+    strategy.train(experiences[1])
+    assert torch.equal(buffer.condensed.images[:4], first)
+    with pytest.raises(OptionError, match="too small for 6 classes of 2; max_size must be 12"):
+        strategy.train(experiences[2])
+    assert len(buffer.buffer) == 8
+
+
+@pytest.mark.parametrize("options", [{"method": "dm"}, {"method": "sre2l", "teacher_epochs": 1}])
+def test_one_class_at_a_time_and_resizing(options):
+    buffer = CondensedBuffer(9, **BRIEF, **options)
+    replaying(buffer).train(stream(data=digits(3)))
+    assert list(buffer.buffer.targets) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    buffer.resize(None, 4)
+    assert (buffer.max_size, list(buffer.buffer.targets)) == (4, [0, 1, 2])
+
+
+def test_a_replay_that_would_never_happen_is_refused():
+    strategy = replaying(CondensedBuffer(8, "random", augment="none"))
+    with pytest.raises(OptionError, match="8 images never fill a batch of 12"):
+        strategy.train(stream(), drop_last=True)
+    retraining = CondensedReplay(**arguments(), mem_size=8, method="random", retrain=True, **BRIEF)
+    with pytest.raises(OptionError, match="never fill a batch"):
+        retraining.train(stream("incremental"), drop_last=True)
+
+
+def test_a_memory_that_is_only_partly_seen_is_reported():
+    buffer = CondensedBuffer(40, "random", augment="none")
+    plugin = ReplayPlugin(40, batch_size_mem=2, storage_policy=buffer)
+    with pytest.warns(DCToolkitWarning, match="20 of 40 images"):
+        Naive(**arguments(), plugins=[plugin]).train(stream()[:2])
+
+
+def test_bad_options_are_found_before_any_training():
+    for options, cause in (({"colour": 1}, "no option"), ({"ipc": 3}, "sets ipc itself")):
+        with pytest.raises(OptionError, match=cause):
+            CondensedBuffer(10, "dm", **options)
+
+
+def test_nothing_is_disturbed_foreseen_or_kept():
+    seen = []
+
+    @dataclass(frozen=True, kw_only=True)
+    class Careless:
+        def condense(self, run):
+            random.random(), np.random.rand()
+            seen.append(set(run.task.names))
+            return run.initial("real")
+
+    data, buffer = digits(), CondensedBuffer(12, Careless, augment="none")
+    strategy, past = replaying(buffer), weakref.ref(data.tensors[0])
+    weights = {name: weight.clone() for name, weight in strategy.model.state_dict().items()}
+    experiences = list(stream(data=data))
+
+    def state():
+        return random.getstate(), np.random.get_state()[2], torch.get_rng_state().tolist()
+
+    before = state()
+    for experience in experiences[:2]:
+        buffer.post_adapt(strategy, experience)
+    assert state() == before
+    assert seen == [{"0", "1"}, {"2", "3"}, {"0", "1"}]
+    torch.testing.assert_close(strategy.model.state_dict(), weights, atol=0, rtol=0)
+    del data, experience, experiences
+    gc.collect()
+    assert past() is None
+
+
+def test_soft_labels_reach_the_loss():
+    buffer = CondensedBuffer(8, "sre2l", teacher_epochs=5, steps=1, augment="none")
+    strategy = replaying(buffer)
+    strategy.train(stream(fixed_class_order=[5, 2, 0, 1, 3, 4])[0])
+    strategy.loss = torch.zeros(1)
+    strategy.plugins[-1].before_backward(strategy)
+    images = torch.stack([image for image, _ in buffer.condensed])
+    expected = buffer.condensed.teacher.loss(
+        strategy.model(images)[:, [2, 5]], buffer.condensed.normalise(images)
+    )
+    assert strategy.loss.item() == pytest.approx(expected.item(), rel=1e-3)
+    assert expected > 0.01
+
+
+def test_the_memory_is_an_ordinary_file(tmp_path):
+    buffer = CondensedBuffer(12, "dm", **BRIEF)
+    replaying(buffer).train(stream(fixed_class_order=[5, 2, 0, 1, 3, 4]))
+    buffer.save(tmp_path / "set")
+    loaded = dctoolkit.load(tmp_path / "set")
+    assert [label for _, label in loaded] == [2, 2, 5, 5, 0, 0, 1, 1, 3, 3, 4, 4]
+    result = dctoolkit.evaluate(loaded, digits(each=99), train=digits(), model="mlp", seeds=1)
+    assert min(result.accuracy.mean, result.control.mean) > 70
+
+
+RESUMED = """
+import sys, dill, torch
+from avalanche.checkpointing import maybe_load_checkpoint, save_checkpoint
+from avalanche.training.determinism.rng_manager import RNGManager
+from test_avalanche import BRIEF, CondensedReplay, arguments, stream
+dill.settings["byref"] = True
+for retrain in (False, True):
+    experiences = stream()
+    RNGManager.set_random_seeds(0)
+    options = {"method": "sre2l", "teacher_epochs": 1, "restart": True, "retrain": retrain}
+    strategy = CondensedReplay(**arguments(), mem_size=12, **BRIEF, **options)
+    strategy, done = maybe_load_checkpoint(strategy, f"{sys.argv[1]}/{retrain}.checkpoint")
+    for experience in experiences[done:]:
+        strategy.train(experience)
+        if experience.current_experience == 0:
+            save_checkpoint(strategy, f"{sys.argv[1]}/{retrain}.checkpoint")
+    end = strategy.model.state_dict(), strategy.memory.condensed.images
+    torch.save(end, f"{sys.argv[1]}/{retrain} from {done}")
+"""
+
+
+def test_a_run_resumed_in_a_new_process_ends_like_an_unbroken_one(tmp_path):
+    for _ in range(2):
+        result = python("-c", RESUMED, tmp_path, cwd=Path(__file__).parent)
+        assert result.returncode == 0, result.stderr
+    for retrain in (False, True):
+        unbroken, resumed = (torch.load(tmp_path / f"{retrain} from {done}") for done in (0, 1))
+        torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+
+
+def test_the_benchmark_takes_ten_steps(two_steps, tmp_path, monkeypatch):
+    from benchmarks import continual, harness
+
+    monkeypatch.setattr(harness, "HERE", tmp_path)
+    flags = ["--steps=10", "--memory=20", "--orders=1", "--retrain-steps=20", "--model=mlp"]
+    flags += ["--only=mosaic|herding|balanced", f"--figure={tmp_path / 'figure.png'}"]
+    continual.main(["digits", *flags], standalone_mode=False)
+    rows = harness.Results("continual").rows.values()
+    assert [(len(row["replay"]), row["retrain"][-1] > 40) for row in rows] == [(10, True)] * 3
+    assert (tmp_path / "figure.png").exists()
