@@ -114,3 +114,11 @@ def test_mixed_parts_spread_over_the_classes():
     task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(5, 1, 5))
     assert task.labels == (0, 0, 1, 2, 2)
     assert task.mixed(3) == [[0, 2], [1, 3, 4]]
+
+
+@pytest.mark.parametrize("library", ["avalanche", "nni"])
+def test_an_adapter_without_its_extra_gives_the_install_command(library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"dctoolkit_{library}", raising=False)
+    with pytest.raises(ImportError, match=rf'pip install "\.\[{library}\]"'):
+        __import__(f"dctoolkit_{library}")

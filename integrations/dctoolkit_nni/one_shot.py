@@ -1,0 +1,64 @@
+"""Loaders for one-shot strategies, such as DARTS."""
+
+from dataclasses import dataclass
+
+import torch
+from nni.nas.evaluator.pytorch import DataLoader
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from dctoolkit import CondensedSet, Images
+from dctoolkit_nni.proxy import Location, Proxy
+
+Item = tuple[Tensor, Tensor]
+
+
+def one_shot_loaders(
+    file: Location, validation: Location | None = None, *, batch: int = 64
+) -> tuple[DataLoader, DataLoader]:
+    """Augmented condensed images for the weights, and real validation images for the choices.
+
+    Both are normalised and shuffled. The first repeats the set to about the second's length, since
+    DARTS takes a batch of each in turn. Soft labels come as class probabilities.
+    """
+    proxy = Proxy.open(file, validation)
+    repeats = max(1, round(len(proxy.validation) / len(proxy.condensed)))
+    sets = _Condensed(proxy.condensed, repeats), _Real(proxy.validation)
+    training, choosing = (DataLoader(data, batch_size=batch, shuffle=True) for data in sets)
+    return training, choosing
+
+
+@dataclass(frozen=True, eq=False)
+class _Condensed(Dataset[Item]):
+    condensed: CondensedSet
+    repeats: int
+
+    def __len__(self) -> int:
+        return self.repeats * len(self.condensed)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, items: list[int]) -> list[Item]:
+        made, indices = self.condensed, torch.tensor(items) % len(self.condensed)
+        data = made.training_images
+        if made.stored_labels:
+            epochs = torch.randint_like(indices, made.stored_labels.table.epochs)
+            crops, targets = made.stored_labels.take(data, epochs, indices)
+        else:
+            crops = made.metadata.augmentation(data.take(indices))
+            targets = made.teacher.label(crops) if made.teacher else data.labels[indices]
+        if made.soft:  # NNI's loss has no temperature, so the softening is undone
+            targets = (targets.log() * made.soft.temperature).softmax(1)
+        return list(zip(crops, targets, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class _Real(Dataset[Item]):
+    images: Images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.images.take(torch.tensor([index]))[0], self.images.labels[index]

@@ -1,0 +1,88 @@
+"""One trial: train a candidate, on the condensed set or on the real data, and score it."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from torch import nn
+
+import dctoolkit
+from dctoolkit import Augmentation, CondensedSet, DataError, Images, Recipe
+
+Location = str | os.PathLike[str]
+
+FAILED = -1.0
+"""The score of a candidate that crashes or diverges. NNI would rank a NaN first."""
+
+REAL_RECIPE = Recipe(
+    epochs=5,
+    batch=64,
+    optimiser="adamw",
+    lr=0.003,
+    weight_decay=0.01,
+    schedule="triangle",
+    augmentation=Augmentation(()),
+)
+"""Training on the real data, unless the caller gives their own."""
+
+_STEPS, _BATCH = 300, 25
+
+
+def proxy_recipe(condensed: CondensedSet, steps: int = _STEPS) -> Recipe:
+    """The real recipe in small batches, under the set's own augmentation.
+
+    Adam, because one rate has to suit every candidate, with or without norm layers.
+    """
+    recipe = replace(REAL_RECIPE, batch=_BATCH, augmentation=None)
+    return replace(recipe, epochs=steps / recipe.batches(len(condensed)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Proxy:
+    condensed: CondensedSet
+    validation: Images
+    real: Images | None
+
+    @classmethod
+    def open(
+        cls, file: Location, validation: Location | None, train: Location | None = None
+    ) -> Self:
+        for data in (file, validation, train):
+            if not isinstance(data, str | os.PathLike | None):
+                raise DataError(
+                    f"data travels by path here, so save the {type(data).__name__} first"
+                )
+        condensed = dctoolkit.load(file)
+        found = dctoolkit.held_out(condensed, validation, train=train)
+        return cls(condensed=condensed, validation=found.test, real=found.real)
+
+    def real_images(self) -> Images:
+        if self.real is None:
+            name = self.condensed.metadata.source.name
+            raise DataError(f"training on real data needs {name!r}; pass its path as train")
+        return self.real
+
+    def score(
+        self,
+        network: nn.Module,
+        data: CondensedSet | Images,
+        recipe: Recipe,
+        seed: int,
+        device: str | None,
+    ) -> float:
+        """Validation accuracy in percent, after training on `data`."""
+        dctoolkit.fit(network, data, recipe, seed=seed, device=device)
+        if not all(weight.isfinite().all() for weight in network.state_dict().values()):
+            raise dctoolkit.DivergenceError("the weights reached NaN or infinity")
+        return dctoolkit.accuracy(network, self.validation)
+
+    def digest(self, file: Location) -> str:
+        """Of the set and the validation images, which together decide every score."""
+        images = self.validation
+        total = hashlib.sha256(Path(file).expanduser().read_bytes())
+        for rows in images.rows.split(1024):
+            total.update(images.pixels[rows].numpy().tobytes())
+        total.update(images.labels.numpy().tobytes())
+        return total.hexdigest()
