@@ -49,7 +49,7 @@ _BUDGETS = {"dm": 2, "dc": 15, "dsa": 15}
 _OTHERS = tuple(Trial("quick", 2, True, (model,)) for model in ("resnet18", "vgg11"))
 
 PLAN = [
-    *(Entry(d, m, 5, (QUICK,)) for m in ("sre2l", "dc", "dsa") for d in SETS),
+    *(Entry(d, m, 5, (QUICK,)) for m in ("dc", "dsa") for d in SETS),
     *(Entry(d, "dm", 5, (QUICK, PAPER)) for d in SETS),
     *(Entry(d, "mosaic", 5, (QUICK,)) for d in (*SETS, "tiny-imagenet-10")),
     *(Entry(d, m, t, (QUICK, PAPER)) for m, t in _BUDGETS.items() for d in SETS),

@@ -2,6 +2,8 @@
 
 import statistics
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -13,6 +15,7 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from benchmarks.harness import Results
+from dctoolkit_methods.sre2l.batch_norm_distance import batch_norm_gaps, published_distance
 
 PUBLISHED = {"preset": "paper", "network": "benchmarks.plain:PlainConvNet"}
 
@@ -52,28 +55,46 @@ class Projection:
         return (computing + self.bytes_each_worker / LINK_BYTES_PER_SECOND) / 60
 
 
-PIXELS_64, PIXELS_224 = 10_000 * 3 * 64**2, 10_000 * 3 * 224**2
+PIXELS_64 = 10_000 * 3 * 64**2
 PROJECTIONS = (
     # A step is one class's. The images are exchanged once, as bytes.
     Projection("dm, 64 px", {"method": "dm", "side": 64}, 1000 * 20_000, PIXELS_64),
     # A step is two classes'. Each round all-reduces the images' float32 gradient, out and back.
     Projection("dsa, 64 px", {"method": "dsa", "side": 64}, 500 * 10_000, 10_000 * 8 * PIXELS_64),
-    # A step is ten images'.
-    Projection(
-        "sre2l recovery, paper, 224 px",
-        {
-            "method": "sre2l",
-            "side": 224,
-            "images": 10,
-            "ipc": 5,
-            "steps": 4,
-            "preset": "paper",
-            "teacher_epochs": 1,
-        },
-        1000 * 4000,
-        PIXELS_224,
-    ),
 )
+
+
+def resnet_costs(side: int, count: int = 10) -> dict[str, float]:
+    """For one image in a ResNet-18: the seconds of each kind of pass, and what recovery holds."""
+    network = dctoolkit.build_network("resnet18", (3, side, side), 200)
+    images, held = torch.randn(count, 3, side, side), {}
+
+    def recover() -> None:
+        logits, *gaps = batch_norm_gaps(network, partial(network, images.requires_grad_()))
+        (logits.sum() + published_distance(*gaps)).backward()
+
+    def hold(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.shape[:1] == (count,):
+            held[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    def seconds(work: Callable[[], object]) -> float:
+        times = timeit.repeat(work, number=1, repeat=3, timer=time.process_time)
+        return round(min(times) / count, 4)
+
+    costs = {"train": seconds(lambda: network(images).sum().backward())}
+    network.eval().requires_grad_(False)
+    costs |= {"label": seconds(lambda: network(images)), "recover": seconds(recover)}
+    with torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor):
+        recover()
+    return costs | {"held_mb": round(sum(held.values()) / count / 1e6, 1)}
+
+
+# The images that pass each way in the paper's runs: Tiny-ImageNet at ipc 50, ImageNet at ipc 10.
+PAPER_RUNS = {
+    64: {"train": 100_000 * 50, "recover": 10_000 * 4000},
+    224: {"recover": 10_000 * 4000, "label": 10_000 * 300},
+}
 
 
 def main() -> None:
@@ -87,6 +108,13 @@ def main() -> None:
     for job in PROJECTIONS:
         seconds = results.once(job.name, partial(seconds_per_step, **job.measured))["seconds"]
         print(*(f"  projected on {n} GPUs: {job.minutes(seconds, n):.0f} min" for n in (8, 64)))
+    for side, passes in PAPER_RUNS.items():
+        key = f"resnet18 at {side} px, processor seconds for one image"
+        costs = results.once(key, partial(resnet_costs, side))
+        for stage, count in passes.items():
+            hours = costs[stage] * count / (2 * GPU_SPEED_UP) / 3600
+            print(f"  {stage}, projected on one GPU: {hours:.1f} h")
+        print(f"  a batch of 100, projected: {costs['held_mb'] / 10:.1f} GB")
 
 
 if __name__ == "__main__":
