@@ -173,7 +173,7 @@ def _strategy(model: nn.Module, plugins: list[Any], batch: int) -> Any:
 @click.option("--steps", default=5, show_default=True, help="Experiences.")
 @click.option("--memory", default=100, show_default=True, help="Stored images.")
 @click.option(
-    "--time", default="1m", show_default=True, help="The default method's, for an experience."
+    "--time", default="40s", show_default=True, help="The default method's, for an experience."
 )
 @click.option("--other-time", default="15s", show_default=True, help="The other methods'.")
 @click.option("--model", default="convnet:width=16", show_default=True)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from dctoolkit.operations.trials import accuracy, fit
     from dctoolkit.operations.validation import held_out
     from dctoolkit.operations.verdict import Evaluation
-    from dctoolkit.packing import pack
+    from dctoolkit.packing import coarsened, pack
     from dctoolkit.progress import Progress
     from dctoolkit.recipe import Recipe
     from dctoolkit.storage import cache_folder
@@ -76,6 +76,7 @@ __all__ = [
     "build_network",
     "cache_folder",
     "check_options",
+    "coarsened",
     "compare",
     "compress",
     "embed",
@@ -119,7 +120,7 @@ _LAZY = {
     "operations.trials": ("accuracy", "fit"),
     "operations.validation": ("held_out",),
     "operations.verdict": ("Evaluation",),
-    "packing": ("pack",),
+    "packing": ("coarsened", "pack"),
     "progress": ("Progress",),
     "recipe": ("Recipe",),
     "storage": ("cache_folder",),

@@ -73,7 +73,7 @@ def read(path: Path) -> Contents:
         )
     except safetensors.SafetensorError as error:
         raise FileFormatError(f"{path} is not a dctoolkit file, or is cut off ({error})") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RuntimeError) as error:
         raise FileFormatError(f"{path} is damaged: {error}") from error
 
 

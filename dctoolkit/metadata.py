@@ -13,6 +13,8 @@ from dctoolkit.networks.fitted import Fitting
 from dctoolkit.recipe import Recipe
 from dctoolkit.values import ValueSpace
 
+NO_DATA = "no data"
+"""The source of a set that was made from none."""
 IMPORTED = "imported"
 """The method of a set that other code made."""
 

@@ -21,6 +21,11 @@ def enlarge(tiles: Tensor, size: tuple[int, int]) -> Tensor:
     return tiles if tiles.shape[2:] == size else F.interpolate(tiles, size, mode="bilinear")
 
 
+def coarsened(images: Tensor, factor: int) -> Tensor:
+    """Float images as they would be after packing."""
+    return enlarge(shrink(images, factor), (images.shape[2], images.shape[3]))
+
+
 def pack(tiles: Tensor, factor: int, size: tuple[int, int]) -> Tensor:
     """Lay each run of factor² tiles out as one image, row by row."""
     _, channels, height, width = tiles.shape

@@ -3,7 +3,6 @@ import os
 import shutil
 import socket
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ from dctoolkit.operations import protocols
 from dctoolkit.storage import teachers_folder
 
 # Avalanche and NNI write in the home folder, from the moment that they are imported.
-os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ["HOME"] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 

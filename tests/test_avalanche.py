@@ -91,6 +91,7 @@ def test_a_packed_buffer_drops_into_avalanches_own_plugins(gdumb):
     plugin.storage_policy = buffer
     Naive(**arguments(), plugins=[plugin]).train(stream())
     assert (len(buffer.condensed.images), len(buffer.buffer)) == (6, 24)
+    assert buffer.condensed.metadata.options["herd"]  # from its `memory` preset
     assert sorted(buffer.buffer.targets) == sorted([*range(6)] * 4)
 
 
@@ -116,6 +117,18 @@ def test_images_are_normalised_once_and_replayed_with_augmentation():
         augmented = buffer.buffer[index][0]
         assert not torch.equal(augmented, buffer.buffer[index][0])
         assert torch.cosine_similarity(augmented.flatten(), image.flatten(), 0) > 0.7
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_new_images_are_coarsened_as_a_packed_memory_is(factor):
+    strategy, seen = replaying(CondensedBuffer(8, "random", factor=factor, augment="none")), []
+    first, second, _ = stream()
+    strategy.train(first)
+    strategy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:12]))
+    strategy.train(second, shuffle=False)
+    real = torch.stack([second.dataset[index][0] for index in range(12)])
+    expected = nn.functional.interpolate(nn.functional.avg_pool2d(real, factor), 8, mode="bilinear")
+    torch.testing.assert_close(seen[0], expected)
 
 
 def test_a_class_that_comes_back_is_merged():

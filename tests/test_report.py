@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -37,7 +38,12 @@ class Page(HTMLParser):
         self.addresses += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.texts.append(data)
+        self.texts.append(data.replace("\xa0", " "))
+
+
+def commands(path):
+    blocks = re.findall("<pre>(.*?)</pre>", Path(path).read_text())
+    return [shlex.split("".join(Page(block).texts))[1:] for block in blocks]
 
 
 def shades(names, seed):
@@ -98,7 +104,7 @@ def test_the_page_holds_the_figures_and_commands_that_give_them(cli):
     for arm in ("condensed", "control"):
         assert "{mean:.1f} ± {margin:.1f}".format(**row[arm]["accuracy"]) in texts
     assert {f"{row['condensed']['per_class']['7']:.0f}%", "640 B", "720 B"} <= set(texts)
-    making, judging = (shlex.split(text)[1:] for text in texts if text.startswith("dctoolkit "))
+    making, judging = commands("page.html")
     cli(*making)
     assert cli(*judging, "--json").stdout == figures
 
@@ -110,7 +116,7 @@ def test_a_comparison_has_every_method_and_its_command(cli, two_steps):
     page = Page(Path("page.html").read_text())
     assert first["verdict"] in page.texts
     assert (page.tags.count("img"), page.tags.count("polyline")) == (30, 2)
-    (command,) = (shlex.split(text)[1:] for text in page.texts if text.startswith("dctoolkit "))
+    (command,) = commands("page.html")
     assert json.loads(cli(*command, "--json").stdout)["verdict"] == first["verdict"]
 
 

@@ -98,7 +98,7 @@ def test_a_module_is_left_alone_and_its_labels_are_stored(expert, tmp_path):
     assert_labels_as(
         expert, recover(digits(1, 4), teacher=expert, teacher_architecture="smallnet"), [1, 4]
     )
-    with pytest.raises(OptionError, match="not a 'resnet18'"):
+    with pytest.raises(OptionError, match="cannot be rebuilt as a 'resnet18'"):
         recover(digits(1, 4), teacher=expert, teacher_architecture="resnet18")
 
 
@@ -156,8 +156,9 @@ def test_with_no_data_the_teacher_alone_makes_a_set_that_teaches(cli, weights, t
         "--teacher-size=8",
         "--classes=0,1,2,3,4,5,6,7,8,9",
     ]
-    result = cli("compress", "--method=sre2l", *flags, "--ipc=5", "--steps=100", "-o", "set")
+    result = cli("compress", "--method=sre2l", *flags, "--ipc=5", "--steps=100")
     assert "Before    no data" in result.stdout
+    (tmp_path / "no-data-sre2l-ipc5.safetensors").rename("set")
     with pytest.raises(DataError, match="no source of its own"):
         dctoolkit.evaluate("set")
     verdict = dctoolkit.evaluate("set", "digits", model="mlp", seeds=1)
@@ -200,6 +201,16 @@ def test_a_published_teacher_by_name(library, monkeypatch, tmp_path, no_sockets)
     assert torch.equal(teacher.logits(images), made.teacher.logits(images))
     assert made.metadata.normalisation.mean == (0.485, 0.456, 0.406)
     assert teacher.network.inputs(images).shape == (2, 3, 48, 48)
+
+
+def test_a_teacher_that_load_could_not_rebuild_stores_its_labels(tmp_path):
+    """Torchvision cannot build a RegNet without memory, which is how `load` checks a file."""
+    network = models.regnet_y_400mf(num_classes=3)
+    options = {"teacher_mean": "0.5", "teacher_std": "0.5", "teacher_size": 32, "classes": "0,2"}
+    with pytest.raises(OptionError, match="cannot be rebuilt"):
+        recover(None, teacher=network, teacher_architecture="torchvision/regnet_y_400mf", **options)
+    recover(None, teacher=network, label_epochs=1, **options).save(tmp_path / "set")
+    assert dctoolkit.load(tmp_path / "set").stored_labels.logits.shape == (1, 2, 2)
 
 
 def test_a_bn_vit_goes_through_squeeze_recover_and_relabel(tmp_path):

@@ -105,8 +105,11 @@ def compress(
 
 
 def _default_output(data: str | None, options: dict[str, Any]) -> Path:
-    name = Path(data or "digits").resolve().name.partition(".")[0] or "data"
     method = options.get("method") or registry.default_method()
+    if data is None:
+        configured = dctoolkit.check_options(**options | {"method": method})
+        data = "no-data" if getattr(configured, "outline", lambda: None)() else "digits"
+    name = Path(data).resolve().name.partition(".")[0] or "data"
     return Path(f"{name}-{method}-ipc{options.get('ipc', 10)}.safetensors")
 
 

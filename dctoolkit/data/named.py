@@ -29,7 +29,7 @@ def known_name(text: str) -> str | None:
 def named_source(name: str) -> Source:
     read = _read_digits if name == EMBEDDED else partial(_download, _TORCHVISION[name])
     train, test = partial(read, True), partial(read, False)
-    return Source(name=name, built_in=True, location=name, train=train, test=test)
+    return Source(name=name, location=name, train=train, test=test)
 
 
 def _read_digits(train: bool, request: Request) -> Split:

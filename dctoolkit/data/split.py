@@ -52,6 +52,5 @@ class Source:
     name: str
     train: Reader
     test: Reader | None = None
-    built_in: bool = False
     location: str | None = None
     """What opens it again: an absolute path or a built-in name. None for a Python object."""

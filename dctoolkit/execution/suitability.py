@@ -42,17 +42,18 @@ def suitable_augmentation(real: Images) -> Augmentation:
     )
     fit, check = slice(0, None, 2), slice(1, None, 2)
 
-    def right(training: list[Tensor], tested: Tensor) -> Tensor:
+    def right(training: list[Tensor], *tested: Tensor) -> Tensor:
         features = torch.cat([view[fit] for view in training])
         targets = F.one_hot(labels[fit].repeat(len(training)), classes_seen) - 1 / classes_seen
-        return _kernel_ridge(features, targets, tested[check]).argmax(1) == labels[check]
+        guesses = _kernel_ridge(features, targets, torch.cat([view[check] for view in tested]))
+        return guesses.argmax(1).view(len(tested), -1) == labels[check]
 
-    before, unsuitable = right([plain], plain), set()
+    (before, in_mirror), unsuitable = right([plain], plain, mirrored), set()
     for name, changed in (("flip", mirrored), ("colour", tinted)):
-        if _clearly_worse(before, right([plain, changed], plain), _LEAST_LOSS):
+        if _clearly_worse(before, right([plain, changed], plain)[0], _LEAST_LOSS):
             unsuitable.add(name)
     above_chance = float(before.float().mean()) - 1 / classes_seen
-    if _clearly_worse(before, right([plain], mirrored), _MISREAD * above_chance):
+    if _clearly_worse(before, in_mirror, _MISREAD * above_chance):
         unsuitable.add("flip")
     return Augmentation(tuple(name for name in PUBLISHED if name not in unsuitable))
 

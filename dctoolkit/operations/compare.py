@@ -114,7 +114,12 @@ def compare(
 @dataclass(frozen=True, kw_only=True)
 class _Rehearsal:
     def condense(self, run: Run) -> Tensor:
-        return run.initial("real")
+        """The slow imports happen here, and not in the first method's time."""
+        import sklearn.cluster  # noqa: F401
+
+        images = run.initial("real")
+        torch.optim.Adam([images])
+        return images
 
 
 def _parse(method: str | type[Method]) -> tuple[str | type[Method], dict[str, Any]]:

@@ -12,10 +12,11 @@ from dctoolkit.augment import Augmentation
 from dctoolkit.contract.method import Outline, Task
 from dctoolkit.contract.options import require_positive
 from dctoolkit.data.images import Images
+from dctoolkit.data.named import NAMES
 from dctoolkit.data.split import Label, Request, Source, Split
 from dctoolkit.data.training_data import cut
 from dctoolkit.errors import DataError, DCToolkitWarning, OptionError, some
-from dctoolkit.metadata import SourceRecord
+from dctoolkit.metadata import NO_DATA, SourceRecord
 from dctoolkit.progress import Progress
 from dctoolkit.units import format_range, format_shape
 from dctoolkit.values import ValueSpace
@@ -91,7 +92,7 @@ def make_plan(source: Source, method: object, settings: Settings, progress: Prog
     data = cut(split, holdout)
     record = SourceRecord(
         name=source.name,
-        built_in=source.built_in,
+        built_in=source.location in NAMES,
         fingerprint=data.fingerprint,
         images=len(data.real),
         has_test=source.test is not None,
@@ -126,7 +127,7 @@ def plan_without_data(outline: Outline, method: object, settings: Settings) -> P
         size=size,
     )
     record = SourceRecord(
-        name="no data",
+        name=NO_DATA,
         built_in=False,
         fingerprint=hashlib.sha256(repr(outline).encode()).hexdigest(),
         images=0,

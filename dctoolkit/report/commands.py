@@ -11,7 +11,7 @@ from dctoolkit.condensed import CondensedSet
 from dctoolkit.contract import registry
 from dctoolkit.contract.options import configure, recorded_options
 from dctoolkit.errors import DCToolkitError
-from dctoolkit.metadata import IMPORTED, Metadata
+from dctoolkit.metadata import IMPORTED, NO_DATA, Metadata
 from dctoolkit.operations.verdict import Evaluation
 
 _FILE = "set.safetensors"
@@ -30,6 +30,8 @@ def to_evaluate(
         own = {"method": metadata.method, "preset": metadata.preset, "factor": metadata.factor}
         making = ["compress", *data, *_flags(own | _shared(condensed) | _changed(metadata))]
     judging = ["evaluate", _FILE, *_judging(result, test, validation)]
+    if not data and metadata.source.name != NO_DATA:  # a program put it together, such as a memory
+        return [_line(judging)]
     return [_line([*making, "-o", _FILE]), _line(judging)]
 
 

@@ -61,8 +61,10 @@ def write(
         finalize=lambda value: value if isinstance(value, markupsafe.Markup) else printable(value),
     )
     environment.filters |= {"bytes": format_bytes, "shape": format_shape, "curve": _curve}
+    environment.filters["unbroken"] = _unbroken
     first = entries[0]
     text = environment.get_template("page.html").render(
+        headline=_headline(entries),
         verdict=verdict,
         entries=entries,
         first=first,
@@ -77,6 +79,29 @@ def write(
     )
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def _headline(entries: Sequence[Entry]) -> str:
+    if len(entries) > 1:
+        return f"Of {len(entries)} methods, {entries[0].name} scores highest at equal bytes."
+    row = entries[0].evaluation.comparisons[0]
+    subject = "This set"
+    if row.hard and row.hard.control and not row.control:
+        subject, row = "With hard labels, this set", row.hard
+    gap = abs(row.difference.mean) if row.difference else 0
+    return {
+        "better": f"{subject} beats a random subset by {gap:.1f} points.",
+        "worse": f"{subject} loses to a random subset by {gap:.1f} points.",
+        "unclear": f"{subject} cannot be told from a random subset.",
+        "no control": f"{subject} has no control, and so no verdict.",
+    }[row.verdict]
+
+
+def _unbroken(text: str) -> markupsafe.Markup:
+    """Keep each figure on one line with its interval."""
+    return markupsafe.escape(printable(text)).replace(
+        " ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
+    )
 
 
 def _bars(entries: Sequence[Entry], position: int) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""RDED (Sun, Shi, Yu and Lin, CVPR 2024): tile the real crops that a teacher finds easiest."""
+"""RDED (Sun, Shi, Yu and Lin, 2023): tile the real crops that a teacher finds easiest."""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -11,7 +11,6 @@ from dctoolkit import (
     DCToolkitError,
     Method,
     OptionError,
-    check_options,
     require_positive,
 )
 from dctoolkit_avalanche import items
@@ -43,7 +42,6 @@ class CondensedBuffer(ExemplarsBuffer):
         require_positive(max_size=max_size, per_class=per_class)
         if taken := [name for name in _OURS if name in options]:
             raise OptionError(f"a memory sets {taken[0]} itself; it takes max_size and per_class")
-        check_options(method, **options)
         self.per_class = per_class
         self.memory = Memory(Condenser(method, options))
         self.form: items.Form | None = None

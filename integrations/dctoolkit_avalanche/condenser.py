@@ -32,6 +32,11 @@ class Condenser:
     options: dict[str, Any]
     runs: int = 0
 
+    def __post_init__(self) -> None:
+        """A method may have a preset for this use. A bad option is refused before any training."""
+        if "memory" in getattr(dctoolkit.check_options(self.method, **self.options), "presets", ()):
+            self.options = {"preset": "memory"} | self.options
+
     def factor(self, items: Items, ipc: int) -> int:
         """The method's own packing, unless its tiles would be very coarse.
 

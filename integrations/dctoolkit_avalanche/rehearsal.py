@@ -8,7 +8,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche.models import avalanche_forward
 from torch import Tensor
 
-from dctoolkit import DCToolkitWarning, OptionError, soft_loss
+from dctoolkit import DCToolkitWarning, OptionError, coarsened, soft_loss
 from dctoolkit_avalanche.items import denormalise
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Rehearsal(SupervisedPlugin):
-    """Refuses a loader that would skip the memory, and adds the loss under a teacher's labels."""
+    """Refuses a loader that would skip the memory, and replays packing and soft labels rightly."""
 
     def __init__(self, buffer: "CondensedBuffer") -> None:
         super().__init__()
@@ -39,6 +39,19 @@ class Rehearsal(SupervisedPlugin):
         if strategy.adapted_dataset is not self.rehearses.buffer and 0 < drawn < held:
             message = f"this experience is so short that {drawn} of {held} images are replayed"
             warnings.warn(f"{message}; raise batch_size_mem", DCToolkitWarning, stacklevel=1)
+
+    def before_forward(self, strategy: Any, **_: Any) -> None:
+        """Coarsen new images as packing did the memory's, so that blur is no sign of a class."""
+        condensed, images = self.rehearses.condensed, strategy.mb_x
+        factor = condensed.metadata.factor
+        if factor == 1 or strategy.adapted_dataset is self.rehearses.buffer:
+            return
+        labels = torch.tensor(list(strategy.adapted_dataset.targets.uniques), device=images.device)
+        new = torch.isin(strategy.mb_y, labels)
+        if new.any():
+            sharp = images[new]
+            planes = sharp.reshape(-1, 1, *sharp.shape[-2:]).float()
+            images[new] = coarsened(planes, factor).reshape(sharp.shape).to(sharp.dtype)
 
     def before_backward(self, strategy: Any, **_: Any) -> None:
         """Soft labels crash Avalanche's collation, so they get a batch of their own."""

@@ -9,19 +9,22 @@ the images from fitting that expert alone.
 
 import copy
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dctoolkit import Method, Recipe, Run, Task, embed, hookimpl, predict, require_positive
+from dctoolkit_methods.herding import Herding
 from dctoolkit_methods.kernel_distance import kernel_distance
 from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
+from dctoolkit_methods.selection import selected
 
 STEPS = 20_000
 EXPERT_SHARE = 0.3  # of the time
 TURN = 4  # one step in this many asks the expert, and one uses a random network
+HERDED_FROM, HERDING_SHARE = 1500, 0.25  # real images; and of the part's time, at most
 LARGEST_PART = 100  # stored images; the kernel costs the square of their number
 
 
@@ -33,6 +36,11 @@ class Mosaic(Matching):
     lr: LearningRate = 0.12
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.04
+    herd: Annotated[bool, "Start from images herded in the expert, whatever `init` says."] = False
+
+    # A replay memory is trained on beside real images, and a network tells heavily optimised ones
+    # from those by their looks. So it starts from the best real images, and moves them little.
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"memory": {"herd": True, "lr": 0.025}}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,7 +72,11 @@ class Mosaic(Matching):
         first, expert = run.prepared
         (label,) = run.classes
         blended = copy.deepcopy(expert)
-        images = run.initial(self.init)
+        if self.herd:
+            images = selected(run, expert, Herding().select, HERDED_FROM, HERDING_SHARE)
+            images.requires_grad_()
+        else:
+            images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
         for step in run.steps(STEPS, images=images, optimiser=optimiser):
             if step.index % TURN == TURN - 1:

@@ -1,6 +1,8 @@
 """What the selection baselines share: a briefly trained network's view of each class."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -36,13 +38,25 @@ class Selection(ABC):
         run.train(network, recipe, stage="Training the embedding")
         return network
 
-    @torch.no_grad()
     def condense(self, run: Run) -> Tensor:
-        ((label, count),) = run.counts.items()
-        pool = run.real.choose(label, max(count, self.candidates or len(run.real)))
-        features: list[Tensor] = []
-        for indices in pool.split(max(count, 128)):
-            features.append(embed(run.prepared, run.real.take(indices)).cpu())
-            if run.seconds_left() <= 0:
-                break
-        return run.shrink(run.real.take(pool[self.select(torch.cat(features), count)]))
+        return selected(run, run.prepared, self.select, self.candidates)
+
+
+@torch.no_grad()
+def selected(
+    run: Run,
+    network: nn.Module,
+    select: Callable[[Tensor, int], list[int]],
+    candidates: int | None,
+    share: float = 1.0,
+) -> Tensor:
+    """Tiles of a one-class part's chosen images. Fewer are compared past `share` of the time."""
+    ((label, count),) = run.counts.items()
+    pool = run.real.choose(label, max(count, candidates or len(run.real)))
+    kept_back = run.seconds_left() * (1 - share) if run.seconds_left() < math.inf else 0
+    features: list[Tensor] = []
+    for indices in pool.split(max(count, 128)):
+        features.append(embed(network, run.real.take(indices)).cpu())
+        if run.seconds_left() <= kept_back:
+            break
+    return run.shrink(run.real.take(pool[select(torch.cat(features), count)]))

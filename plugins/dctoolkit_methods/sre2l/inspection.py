@@ -108,6 +108,8 @@ def is_rebuilt(network: Fitted, architecture: str, shape: Shape) -> bool:
     fitting, device = network.fitting, network.scale.device
     images = torch.randn(2, *shape, device=device)
     try:
+        with torch.device("meta"):  # as `load` does first, which a few architectures cannot
+            build_network(architecture, fitting.body_shape(shape), fitting.classes)
         body = build_network(architecture, fitting.body_shape(shape), fitting.classes)
         body.load_state_dict(network.body.state_dict())
         again = Fitted(body, fitting).to(device).eval()(images)

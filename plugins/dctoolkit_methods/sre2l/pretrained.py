@@ -35,10 +35,11 @@ class Pretrained:
         return first.in_channels if first else None
 
 
-def by_name(name: str, classes: int | None = None) -> Pretrained:
+@torch.random.fork_rng([])
+def by_name(name: str) -> Pretrained:
     """Download `timm/NAME.TAG`, `torchvision/NAME.WEIGHTS` or `bnvit/TIMM_NAME.TAG`.
 
-    A `bnvit` is converted and has a new head of `classes` outputs, so it has yet to be trained.
+    A `bnvit` is converted, so it has yet to be trained.
     """
     import timm
     from torchvision import models
@@ -48,7 +49,7 @@ def by_name(name: str, classes: int | None = None) -> Pretrained:
     Teacher.check_architecture(f"{library}/{architecture}")
     try:
         if library != "torchvision":
-            network = timm.create_model(model, pretrained=True, num_classes=classes)
+            network = timm.create_model(model, pretrained=True)
             found = _described(network)
             network = to_bn_vit(network) if library == "bnvit" else network
             return replace(found, network=network, architecture=f"{library}/{architecture}")
@@ -74,8 +75,7 @@ def from_file(path: Path, architecture: str | None, shape: Shape) -> Pretrained:
     weights = _read_weights(path)
     kernels = [weight.shape[1] for weight in weights.values() if weight.ndim == 4]
     shape = (min(kernels, default=shape[0]), *shape[1:])
-    with torch.device("meta"):
-        layout = build_network(architecture, shape, _MARKER).state_dict()
+    layout = build_network(architecture, shape, _MARKER).state_dict()
     head = next(name for name, weight in layout.items() if weight.shape[:1] == (_MARKER,))
     try:
         network = build_network(architecture, shape, len(weights[head]))

@@ -90,10 +90,11 @@ class Squeeze:
         return network, architecture
 
     def _untrained(self, run: Run, name: str) -> tuple[nn.Module, str | None]:
-        if not name.startswith("bnvit/"):
+        found = self._by_name
+        if found is None:
             Teacher.check_architecture(name)
             return _with_batch_norm(run.network(name), name), name
-        found = pretrained.by_name(name, run.task.classes)
+        found.network.reset_classifier(run.task.classes)  # type: ignore[operator]
         fitting = replace(inspection.fit_inputs(found, run), outputs=tuple(range(run.task.classes)))
         return Fitted(found.network, fitting).to(run.device), found.architecture
 
@@ -116,8 +117,8 @@ class Squeeze:
         if architecture and inspection.is_rebuilt(network, architecture, run.task.shape):
             network.body.to(memory_format=torch.channels_last)
             return network, architecture
-        if self.teacher_architecture:
-            raise OptionError(f"the teacher is not a {self.teacher_architecture!r}")
+        if self.teacher_architecture and isinstance(self.teacher, nn.Module):
+            raise OptionError(f"the teacher cannot be rebuilt as a {architecture!r}")
         return network, None
 
     def _open(self, run: Run) -> Pretrained:
@@ -162,9 +163,8 @@ class Squeeze:
 
     @cached_property
     def _by_name(self) -> Pretrained | None:
-        if not isinstance(self.teacher, str) or self._trained_here:
-            return None
-        return pretrained.by_name(self.teacher)
+        name = self.teacher if isinstance(self.teacher, str) else ""
+        return pretrained.by_name(name) if name.startswith((*_PUBLISHERS, "bnvit/")) else None
 
     def _statistics(self) -> Statistics | None:
         if self.teacher_mean is None and self.teacher_std is None:
