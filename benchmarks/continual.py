@@ -39,6 +39,7 @@ BATCH, RETRAIN_BATCH, LR = 64, 32, 0.002
 class Setting:
     steps: int
     memory: int
+    per_class: int | None
     time: str
     other_time: str
     model: str
@@ -47,7 +48,7 @@ class Setting:
 
     def __str__(self) -> str:
         text = f"{self.steps} steps, {self.memory} images, {self.time} or {self.other_time}"
-        text += f", {self.model}"
+        text += f", {self.model}" + (f", {self.per_class} per class" if self.per_class else "")
         return f"{text}, retrained for {self.retrain_steps}" + ", validation" * self.validation
 
 
@@ -123,16 +124,18 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     RNGManager.set_random_seeds(order)
     first, second = (Network(setting.model, real) for _ in range(2))
 
-    families = ",".join(augmentation.families)
+    families, fixed = ",".join(augmentation.families), setting.per_class
     choices: dict[str, Callable[[], Any]] = {
-        "class-balanced": lambda: policies.ClassBalancedBuffer(setting.memory),
+        "class-balanced": lambda: policies.ClassBalancedBuffer(
+            setting.memory, not fixed, setting.memory // fixed if fixed else None
+        ),
         "herding": lambda: policies.ParametricBuffer(
-            setting.memory, "class", FirstHerded(first, setting.memory)
+            setting.memory, "class", FirstHerded(first, fixed or setting.memory)
         ),
     }
     seconds = setting.time if name == MEMORIES[0] else setting.other_time
     ours = partial(CondensedBuffer, setting.memory, name, time=seconds, augment=families)
-    policy = choices.get(name, partial(ours, seed=100 * order))()
+    policy = choices.get(name, partial(ours, per_class=fixed, seed=100 * order))()
     view = View(policy, augmentation, updates=True)
     replay = ReplayPlugin(setting.memory, storage_policy=view)
     retrain = GDumbPlugin(setting.memory)
@@ -175,6 +178,7 @@ def _strategy(model: nn.Module, plugins: list[Any], batch: int) -> Any:
 @click.option(
     "--time", default="40s", show_default=True, help="The default method's, for an experience."
 )
+@click.option("--per-class", type=int, help="A fixed number for each class, as in the papers.")
 @click.option("--other-time", default="15s", show_default=True, help="The other methods'.")
 @click.option("--model", default="convnet:width=16", show_default=True)
 @click.option("--retrain-steps", default=200, show_default=True)

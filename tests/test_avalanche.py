@@ -273,7 +273,14 @@ def test_the_benchmark_takes_ten_steps(two_steps, tmp_path, monkeypatch):
     from benchmarks import continual, harness
 
     monkeypatch.setattr(harness, "HERE", tmp_path)
-    flags = ["--steps=10", "--memory=20", "--orders=1", "--retrain-steps=20", "--model=mlp"]
+    flags = [
+        "--steps=10",
+        "--memory=20",
+        "--per-class=2",
+        "--orders=1",
+        "--retrain-steps=20",
+        "--model=mlp",
+    ]
     flags += ["--only=mosaic|herding|balanced", f"--figure={tmp_path / 'figure.png'}"]
     continual.main(["digits", *flags], standalone_mode=False)
     rows = harness.Results("continual").rows.values()

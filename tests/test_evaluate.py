@@ -15,7 +15,7 @@ from dctoolkit import Augmentation, DataError, DCToolkitWarning, Recipe
 from dctoolkit.data.training_data import cut
 from dctoolkit.execution.steps import Loops
 from dctoolkit.execution.training import train
-from dctoolkit.operations.evaluate import random_control
+from dctoolkit.operations.judge import random_control
 from dctoolkit.operations.protocols import protocol_for
 from dctoolkit.operations.verdict import Comparison, Estimate, Score
 
