@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import dctoolkit
-from benchmarks.figure import draw
+from benchmarks.figure import draw_controls, draw_speed
 from benchmarks.harness import HERE, Results, run_python
 from benchmarks.plan import PLAN, Entry, Trial
 
@@ -59,7 +59,8 @@ def main(data: Path, only: str) -> None:
             results.once(entry.key, partial(compress, entry, data, file))
         for key in wanted:
             results.once(key, partial(evaluate, keys[key], data / entry.data, file))
-    draw(results.rows, HERE.parent / "docs" / "accuracy.png")
+    draw_speed(results.rows, HERE.parent / "docs" / "accuracy.png")
+    draw_controls(results.rows, HERE.parent / "docs" / "controls.png")
 
 
 if __name__ == "__main__":

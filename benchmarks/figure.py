@@ -16,9 +16,37 @@ COLOURS = {
     "dsa": "#047857",
     "dc": "#a16207",
 }
+PUBLISHED = {
+    "cifar10": {"DC": 44.9, "DM": 48.9, "DSA": 52.1},
+    "fashion-mnist": {"DC": 82.3, "DM": 83.5, "DSA": 84.6},
+}
+_GREY: dict[str, Any] = {"color": "#71717a", "fontsize": 9}
 
 
-def draw(rows: dict[str, Any], path: Path) -> None:
+def draw_speed(rows: dict[str, Any], path: Path) -> None:
+    """Accuracy by the paper protocol against the whole command's time, at ipc 10."""
+    figure = Figure(figsize=(9, 3.4), dpi=110, layout="constrained")
+    for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
+        for name, accuracy in PUBLISHED[data].items():
+            axes.axhline(accuracy, color="#a1a1aa", lw=1, ls="--", zorder=1)
+            label, place = f"{name} {accuracy}, published", axes.get_yaxis_transform()
+            axes.text(1, accuracy, label, transform=place, ha="right", va="bottom", **_GREY)
+        for entry in PLAN:
+            scores = rows.get(f"{entry.key} | paper")
+            if scores and (entry.data, entry.ipc) == (data, 10) and entry.minutes:
+                point = rows[entry.key]["seconds"] / 60, fmean(scores["accuracy"])
+                colour, name = COLOURS[entry.method], f"{entry.method} {entry.variant}".strip()
+                axes.scatter(*point, color=colour, s=60)
+                above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+                axes.annotate(f"{name} {point[1]:.1f}", point, color=colour, weight="bold", **above)
+        axes.set(title=TITLES[data], xlabel="Minutes on two cores", xlim=(0, 20))
+        axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
+        axes.margins(y=0.18)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def draw_controls(rows: dict[str, Any], path: Path) -> None:
     """A line for each run by the quick protocol, from its control to its score."""
     figure = Figure(figsize=(9, 3.2), dpi=110, layout="constrained")
     for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 from dataclasses import dataclass
+from importlib.metadata import version
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -93,6 +94,10 @@ class Metadata:
     @property
     def real_space(self) -> ValueSpace:
         return self.real_normalisation or self.normalisation
+
+
+def installed_versions() -> dict[str, str]:
+    return {package: version(package) for package in ("dctoolkit", "torch")}
 
 
 def to_json(**fields: object) -> str:

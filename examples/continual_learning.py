@@ -25,7 +25,7 @@ strategy = CondensedReplay(
     optimizer=torch.optim.Adam(model.parameters(), lr=0.003),
     criterion=torch.nn.CrossEntropyLoss(),
     train_mb_size=32,
-    train_epochs=3,
+    train_epochs=8,
     eval_mb_size=256,
     evaluator=EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
     mem_size=20,

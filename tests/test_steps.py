@@ -46,7 +46,7 @@ def slow_method(clock, log, stop_at=None):
 
 def test_every_part_gets_its_share_and_its_whole_schedule(clock):
     log = {}
-    dctoolkit.compress("digits", slow_method(clock, log), time=401.5, augment="none")
+    dctoolkit.compress("digits", slow_method(clock, log), time=402.5, augment="none")
     assert clock[0] == 1400
     assert log.pop("prepare") == pytest.approx([n / 200 for n in range(200)])
     assert log == {label: pytest.approx([n / 20 for n in range(20)]) for label in range(10)}
@@ -71,7 +71,7 @@ def test_a_budget_spent_on_starting_is_reported(clock):
 
 @pytest.mark.parametrize("stop_at", [1100, 1333])
 def test_a_resumed_run_has_the_rest_of_the_budget(clock, tmp_path, stop_at):
-    options = {"time": 401.5, "augment": "none", "checkpoint": tmp_path}
+    options = {"time": 402.5, "augment": "none", "checkpoint": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         dctoolkit.compress("digits", slow_method(clock, {}, stop_at), **options)
     made = dctoolkit.compress("digits", slow_method(clock, {}), **options)

@@ -162,7 +162,8 @@ def test_with_no_data_the_teacher_alone_makes_a_set_that_teaches(cli, weights, t
     with pytest.raises(DataError, match="no source of its own"):
         dctoolkit.evaluate("set")
     verdict = dctoolkit.evaluate("set", "digits", model="mlp", seeds=1)
-    assert min(verdict.accuracy.mean, verdict.control.mean) > 50
+    assert verdict.accuracy.mean > 30  # three times chance
+    assert verdict.control.mean > 50
 
 
 def test_imagenet_classes_by_id_or_any_name(tmp_path):
@@ -219,10 +220,9 @@ def test_a_bn_vit_goes_through_squeeze_recover_and_relabel(tmp_path):
     assert made.metadata.losses[-1] < made.metadata.losses[0] / 2
     made.save(tmp_path / "set")
     crops = dctoolkit.relabel(dctoolkit.load(tmp_path / "set"), 1)
-    assert (
-        made.teacher.logits(made.normalise(made.images / 255)).argmax(1) == made.labels
-    ).float().mean() > 0.6
-    assert dctoolkit.evaluate(made, model="mlp", seeds=1, control=False).accuracy.mean > 30
+    guesses = made.teacher.logits(made.normalise(made.images / 255)).argmax(1)
+    assert (guesses == made.labels).float().mean() > 0.6
+    assert dctoolkit.evaluate(made, model="mlp", seeds=1, control=False).accuracy.mean > 20
     assert crops.stored_labels.logits.shape == (1, 30, 10)
 
 

@@ -29,7 +29,7 @@ from dctoolkit.execution.suitability import suitable_augmentation
 from dctoolkit.execution.team import Team, joined, own_device
 from dctoolkit.execution.trained import TrainedCache, weights_digest
 from dctoolkit.hardware import choose_device
-from dctoolkit.metadata import Metadata
+from dctoolkit.metadata import Metadata, installed_versions
 from dctoolkit.operations.planning import (
     Plan,
     Settings,
@@ -220,7 +220,7 @@ def _execute(job: Job, plan: Plan, settings: Settings) -> CondensedSet:
         steps=history.steps,
         losses=history.curve(),
         source=plan.record,
-        versions={package: version(package) for package in ("dctoolkit", "torch")},
+        versions=installed_versions(),
     )
     made = CondensedSet(images, torch.tensor(plan.task.labels), metadata, teacher)
     if teacher and teacher.ahead:

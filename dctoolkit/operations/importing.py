@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from dctoolkit.data.split import Request
 from dctoolkit.data.tensor_files import read_tensors
 from dctoolkit.errors import DataError, OptionError, some
 from dctoolkit.execution.suitability import suitable_augmentation
-from dctoolkit.metadata import IMPORTED, Metadata
+from dctoolkit.metadata import IMPORTED, Metadata, installed_versions
 from dctoolkit.operations.planning import Plan, Settings, make_plan
 from dctoolkit.progress import Progress
 from dctoolkit.seeding import private_state
@@ -100,7 +99,7 @@ def import_set(
         steps=0,
         losses=(),
         source=plan.record,
-        versions={package: version(package) for package in ("dctoolkit", "torch")},
+        versions=installed_versions(),
     )
     if source.location:
         origins.remember(plan.record.fingerprint, source.location)

@@ -17,6 +17,7 @@ from dctoolkit.data.split import Reader, Request, Source, Split
 from dctoolkit.data.training_data import TrainingData, cut, fingerprint
 from dctoolkit.errors import DataError, OptionError, some
 
+HELD_OUT = "{} (the share that compress held out)"
 _OWN_SOURCE = "the test data is what this set was made from; test on held-out images"
 
 
@@ -63,8 +64,7 @@ def find_references(
             f"no images of {source.name!r} were held out; name test data with --test, "
             "or compress again with --holdout 0.1"
         )
-    name = f"{source.name} (the share that compress held out)"
-    return found(test=training.validation, test_name=name)
+    return found(test=training.validation, test_name=HELD_OUT.format(source.name))
 
 
 def find_training(

@@ -11,7 +11,7 @@ from dctoolkit.data.images import Images
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.data.split import Request
 from dctoolkit.errors import DataError, DCToolkitWarning
-from dctoolkit.operations.references import References, find_training, read_like
+from dctoolkit.operations.references import HELD_OUT, References, find_training, read_like
 from dctoolkit.seeding import private_state
 
 _COPIES = 0.1  # of the validation images; real data sets repeat a few images by accident
@@ -43,7 +43,7 @@ def held_out(
                     f"no images of {name!r} were held out; compress it with holdout=0.1, "
                     "or pass validation data that is not its test set"
                 )
-            share = f"{name} (the share that compress held out)"
+            share = HELD_OUT.format(name)
             return References(test=found[1].validation, test_name=share, real=found[1].real)
 
         given = open_source(validation)

@@ -69,7 +69,7 @@ def _fast_from_noise(safe: Augmentation, side: int) -> Stages:
         betas=(0.5, 0.9),
         multi_crop=side > 32,
         view=_one_draw(safe.chain("flip")),
-        jitter=side // 8,
+        jitter=side // 8 if "crop" in safe.families else 0,  # or the teacher never saw a shift
     )
 
 
