@@ -27,7 +27,7 @@ from dctoolkit_nni.study import build
 REPORTED, TUNING = 36, 10
 WIDTHS = (32,)  # the wider ones take hours on a CPU
 TRUTH = replace(REAL_RECIPE, epochs=1)
-STEPS = 80
+STEPS = 100
 MAKING = ("--ipc=10", "--holdout=0.03")
 FILE = HERE / "sets" / "search.safetensors"
 

@@ -27,15 +27,16 @@ REAL_RECIPE = Recipe(
 )
 """Training on the real data, unless the caller gives their own."""
 
-_STEPS, _BATCH = 300, 25
+_STEPS, _BATCH, _LR = 300, 25, 0.001
 
 
 def proxy_recipe(condensed: CondensedSet, steps: int = _STEPS) -> Recipe:
     """The real recipe in small batches, under the set's own augmentation.
 
-    Adam, because one rate has to suit every candidate, with or without norm layers.
+    Adam, because one rate has to suit every candidate, with or without norm layers. At the real
+    recipe's rate, those with a large last layer would not settle in so few steps, and rank too low.
     """
-    recipe = replace(REAL_RECIPE, batch=_BATCH, augmentation=None)
+    recipe = replace(REAL_RECIPE, batch=_BATCH, lr=_LR, augmentation=None)
     return replace(recipe, epochs=steps / recipe.batches(len(condensed)))
 
 
