@@ -104,6 +104,7 @@ def test_the_page_holds_the_figures_and_commands_that_give_them(cli):
     for arm in ("condensed", "control"):
         assert "{mean:.1f} ± {margin:.1f}".format(**row[arm]["accuracy"]) in texts
     assert {f"{row['condensed']['per_class']['7']:.0f}%", "640 B", "720 B"} <= set(texts)
+    assert f" right (control: {row['control']['per_class']['7']:.0f}%)" in texts
     making, judging = commands("page.html")
     cli(*making)
     assert cli(*judging, "--json").stdout == figures
