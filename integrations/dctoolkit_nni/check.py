@@ -77,7 +77,7 @@ class ProxyCheck:
         axes.scatter(proxy.max(), real[proxy.argmax()], color="#c2410c", label="The proxy's pick")
         title = "Rank correlation {:.2f} ({:.2f} to {:.2f})".format(self.spearman, *self.interval)
         axes.set(title=title, xlabel="Trained on the proxy (%)", ylabel="Trained on real data (%)")
-        axes.legend(frameon=False)
+        axes.legend()
         axes.spines[["top", "right"]].set_visible(False)
         figure.savefig(Path(path).expanduser())
 
