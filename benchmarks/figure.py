@@ -17,8 +17,8 @@ COLOURS = {
     "dc": "#a16207",
 }
 PUBLISHED = {
-    "cifar10": {"DC": 44.9, "DM": 48.9, "DSA": 52.1},
-    "fashion-mnist": {"DC": 82.3, "DM": 83.5, "DSA": 84.6},
+    "cifar10": {"DC": 44.9, "DM": 48.9, "DSA": 52.1, "NCFM (packed)": 71.8},
+    "fashion-mnist": {"DC": 82.3, "DM": 83.5, "DSA": 84.6, "DANCE (packed)": 86.3},
 }
 _GREY: dict[str, Any] = {"color": "#71717a", "fontsize": 9}
 
@@ -29,7 +29,7 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
     for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
         for name, accuracy in PUBLISHED[data].items():
             axes.axhline(accuracy, color="#a1a1aa", lw=1, ls="--", zorder=1)
-            label, place = f"{name} {accuracy}, published", axes.get_yaxis_transform()
+            label, place = f"{name} {accuracy}", axes.get_yaxis_transform()
             axes.text(1, accuracy, label, transform=place, ha="right", va="bottom", **_GREY)
         for entry in PLAN:
             scores = rows.get(f"{entry.key} | paper")
@@ -38,10 +38,11 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
                 colour, name = COLOURS[entry.method], f"{entry.method} {entry.variant}".strip()
                 axes.scatter(*point, color=colour, s=60)
                 above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
-                axes.annotate(f"{name} {point[1]:.1f}", point, color=colour, weight="bold", **above)
-        axes.set(title=TITLES[data], xlabel="Minutes on two cores", xlim=(0, 20))
+                axes.annotate(f"{name}\n{point[1]:.1f}", point, color=colour, weight="bold", **above)
+        label = "Minutes on two cores; dashes are published scores"
+        axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
-        axes.margins(y=0.18)
+        axes.margins(y=0.22)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
