@@ -42,7 +42,7 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
         label = "Minutes on two cores; dashes are published scores"
         axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
-        axes.margins(y=0.22)
+        axes.margins(y=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
