@@ -38,7 +38,9 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
                 colour, name = COLOURS[entry.method], f"{entry.method} {entry.variant}".strip()
                 axes.scatter(*point, color=colour, s=60)
                 above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
-                axes.annotate(f"{name}\n{point[1]:.1f}", point, color=colour, weight="bold", **above)
+                axes.annotate(
+                    f"{name}\n{point[1]:.1f}", point, color=colour, weight="bold", **above
+                )
         label = "Minutes on two cores; dashes are published scores"
         axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
