@@ -35,7 +35,7 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
             scores = rows.get(f"{entry.key} | paper")
             if scores and (entry.data, entry.ipc) == (data, 10) and entry.minutes:
                 point = rows[entry.key]["seconds"] / 60, fmean(scores["accuracy"])
-                colour, name = COLOURS[entry.method], f"{entry.method} {entry.variant}".strip()
+                colour, name = COLOURS[entry.method], entry.name
                 axes.scatter(*point, color=colour, s=60)
                 above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
                 axes.annotate(
@@ -70,7 +70,7 @@ def draw_controls(rows: dict[str, Any], path: Path) -> None:
             axes.annotate(
                 f"{control:.1f}", (control, place), (-side, 0), ha=align[1], color="#71717a", **text
             )
-        names = [f"{e.method} {e.variant}".strip() + f", {e.minutes} min" for e in entries]
+        names = [f"{e.name}, {e.minutes} min" for e in entries]
         axes.set_yticks(range(len(entries)), names)
         axes.set(title=TITLES[data], xlabel="Test accuracy (%); grey is the random control")
         axes.margins(x=0.15, y=0.15)

@@ -32,11 +32,13 @@ class Entry:
     variant: str = ""
 
     @property
+    def name(self) -> str:
+        return f"{self.method} {self.variant}".strip()
+
+    @property
     def key(self) -> str:
         time = f"{self.minutes}m" if self.minutes else ""
-        return " ".join(
-            filter(None, (self.data, self.method, self.variant, f"ipc{self.ipc}", time))
-        )
+        return f"{self.data} {self.name} ipc{self.ipc} {time}".strip()
 
     @property
     def flags(self) -> tuple[str, ...]:
