@@ -14,7 +14,7 @@ from benchmarks.plain import PlainConvNet
 from dctoolkit.data.images import Images, measure
 from dctoolkit.execution.steps import Loops
 from dctoolkit.execution.training import train
-from dctoolkit.hardware import choose_device
+from dctoolkit.hardware import CPU, choose_device, has_fast_bfloat16
 
 SHAPE, IMAGES = (3, 32, 32), 100
 
@@ -58,10 +58,11 @@ def our_rate() -> float:
 
 
 def convolution_peak() -> float:
-    """FLOP/s of the network's largest convolution alone, at its best batch size."""
-    weight, rates = torch.randn(128, 128, 3, 3).to(memory_format=torch.channels_last), []
+    """FLOP/s of the network's largest convolution alone, at its best batch size and precision."""
+    dtype = torch.bfloat16 if has_fast_bfloat16(CPU) else torch.float32
+    weight, rates = torch.randn(128, 128, 3, 3).to(dtype, memory_format=torch.channels_last), []
     for batch in (16, 32, 64):
-        x = torch.randn(batch, 128, 16, 16).to(memory_format=torch.channels_last)
+        x = torch.randn(batch, 128, 16, 16).to(dtype, memory_format=torch.channels_last)
         seconds = median_seconds(partial(F.conv2d, x, weight, padding=1), 15)
         rates.append(2 * 9 * 128 * x.numel() / seconds)
     return max(rates)

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.plan import PLAN, SETS
+from benchmarks.plan import PLAN, QUICK, SETS
 
 TITLES = {"cifar10": "CIFAR-10", "fashion-mnist": "Fashion-MNIST"}
 COLOURS = {
@@ -53,7 +53,8 @@ def draw_controls(rows: dict[str, Any], path: Path) -> None:
     """A line for each run by the quick protocol, from its control to its score."""
     figure = Figure(figsize=(9, 3.2), dpi=110, layout="constrained")
     for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
-        entries = [e for e in PLAN if e.data == data and f"{e.key} | quick" in rows]
+        entries = [e for e in PLAN if e.data == data and QUICK in e.trials]
+        entries = [e for e in entries if f"{e.key} | quick" in rows]
         entries.sort(key=lambda entry: fmean(rows[f"{entry.key} | quick"]["accuracy"]))
         for place, entry in enumerate(entries):
             scores = rows[f"{entry.key} | quick"]

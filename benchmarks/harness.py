@@ -11,8 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 
+from dctoolkit.hardware import CPU, has_fast_bfloat16
 from dctoolkit.storage import replacing
 
 HERE = Path(__file__).parent
@@ -39,7 +41,8 @@ def hardware() -> str:
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     processor = names[0] if names else platform.machine()
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} core{'s' * (cores > 1)} of {processor}, torch {version('torch')}"
+    extensions = torch.backends.cpu.get_cpu_capability() + " with bfloat16" * has_fast_bfloat16(CPU)
+    return f"{cores} core{'s' * (cores > 1)} of {processor}, {extensions}, torch {version('torch')}"
 
 
 class Results:

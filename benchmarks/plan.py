@@ -19,6 +19,7 @@ class Trial:
 
 
 QUICK = Trial("quick", 3, control=True)
+QUICK_ALONE = Trial("quick", 3, control=False)
 PAPER = Trial("paper", 2, control=False)  # its control is the entry for `random`, run once
 
 
@@ -63,7 +64,7 @@ PLAN = [
     Entry("cifar10", "dm", 15, (Trial("paper", 1, control=False),), ipc=50),
     # The baseline: the published recipe in stock float32 layers, stopped at our time.
     *(
-        Entry(d, m, t, (QUICK, PAPER), variant="published")
+        Entry(d, m, t, (QUICK_ALONE,), variant="published")
         for m, t in _BUDGETS.items()
         for d in SETS
     ),

@@ -38,6 +38,35 @@ def test_the_cpu_layout_equals_stock_layers_to_the_second_derivative(spec, shape
     torch.testing.assert_close(fast, derivatives(), rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(3, 16, 12), (3, 10, 14)])
+def test_the_cpu_layout_gives_the_stock_gradient_in_training(shape):
+    network = build_network("convnet:width=32", shape, 4).double()
+    for block in network.blocks:
+        nn.init.normal_(block.norm.weight)
+        nn.init.normal_(block.norm.bias)
+    images = torch.randn(3, *shape, dtype=torch.float64, requires_grad=True)
+
+    def gradient():
+        return torch.autograd.grad(network(images).square().sum(), [images, *network.parameters()])
+
+    fast = gradient()
+    network.interleave = False
+    torch.testing.assert_close(fast, gradient(), rtol=1e-6, atol=1e-6)
+
+
+def test_bfloat16_keeps_the_direction_of_the_gradient():
+    network, images = build_network("convnet:width=32", (3, 16, 16), 4), torch.randn(8, 3, 16, 16)
+
+    def gradient(rounded):
+        with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
+            loss = network(images).float().logsumexp(1).sum()
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, network.parameters())])
+
+    rounded, precise = gradient(True), gradient(False)
+    assert not rounded.equal(precise)
+    assert torch.cosine_similarity(rounded, precise, 0) > 0.98
+
+
 def test_float32_rounding_stays_small_in_the_published_network():
     network, images = build_network("convnet", (3, 32, 32), 10), torch.randn(4, 3, 32, 32)
     fast = network.embed(images)

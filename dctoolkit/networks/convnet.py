@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError, some
 from dctoolkit.networks import winograd
+from dctoolkit.networks.norm_pool import norm_relu_pool
 
 NORMS: dict[str, Callable[[int], nn.Module]] = {
     "instance": lambda width: nn.GroupNorm(width, width),
@@ -45,6 +46,7 @@ class Block(nn.Module):
         self.norm = NORMS[norm](width)
         self.activation = ACTIVATIONS[activation]()
         self.pool = POOLINGS[pooling](2)
+        self.fusable = (activation, pooling) == ("relu", "avg")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.pool(self.activation(self.norm(self.conv(x))))
@@ -57,14 +59,19 @@ class Block(nn.Module):
         """
         height, width, batch, channels = x.shape
         learning = self.conv.weight.requires_grad and torch.is_grad_enabled()
-        if channels >= (32 if learning else 64):  # with fewer, the transforms cost what they save
+        # Winograd's transforms and the fused sums need float32; bfloat16 is faster without them.
+        precise = not torch.is_autocast_enabled("cpu")
+        if precise and channels >= (32 if learning else 64):  # with fewer, the transforms cost more
             x = winograd.convolve(x, self.conv.weight)
         else:  # a pixel's neighbour in the row lies `batch` columns away
             x = x.view(1, height, width * batch, channels).permute(0, 3, 1, 2)
             x = F.conv2d(x, self.conv.weight, padding=(1, batch), dilation=(1, batch))
             x = x.permute(0, 2, 3, 1)
-        x = x.reshape(1, height, width, -1).permute(0, 3, 1, 2)
         scale, shift = (parameter.repeat(batch) for parameter in self.norm.parameters())
+        if precise and self.fusable and height % 2 == width % 2 == 0:
+            x = norm_relu_pool(x.reshape(height, width, -1), scale, shift)
+            return x.view(height // 2, width // 2, batch, -1)
+        x = x.reshape(1, height, width, -1).permute(0, 3, 1, 2)
         x = self.pool(self.activation(F.batch_norm(x, None, None, scale, shift, training=True)))
         # Not `squeeze`: its gradient would lose the channels-last strides, and half the speed.
         return x.permute(0, 2, 3, 1).reshape(*x.shape[2:], batch, -1)
@@ -119,11 +126,10 @@ class ConvNet(nn.Module):
         x = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
         x = F.pad(x, [self.margin] * 4) if self.margin else x
         if self.interleave and x.device.type == "cpu":
-            with torch.autocast("cpu", enabled=False):  # Winograd's transforms need float32
-                x = x.permute(2, 3, 0, 1).contiguous()
-                for block in self.blocks:
-                    x = block.interleaved(x)  # type: ignore[operator]
-                return x.permute(2, 3, 0, 1).flatten(1)
+            x = x.permute(2, 3, 0, 1).contiguous()
+            for block in self.blocks:
+                x = block.interleaved(x)  # type: ignore[operator]
+            return x.permute(2, 3, 0, 1).flatten(1)
         for block in self.blocks:
             x = block(x)
         return x.flatten(1)

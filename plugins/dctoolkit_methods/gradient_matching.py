@@ -97,14 +97,16 @@ class GradientMatching(Matching):
 
 
 def _gradient(network: nn.Module, images: Tensor, label: int) -> list[Tensor]:
-    """The weights' gradient in float32, differentiable if the images are."""
+    """The weights' gradient; in float32 and differentiable if the images require gradients."""
     labels = torch.full((len(images),), label, device=images.device)
     weights = [
         weight for weight in network.parameters() if weight.ndim > 1 and weight.requires_grad
     ]
 
     def piece(rows: slice) -> tuple[Tensor, ...]:
-        loss = F.cross_entropy(network(images[rows]), labels[rows], reduction="sum") / len(images)
+        x = images[rows]
+        logits = network(x) if x.requires_grad else predict(network, x)
+        loss = F.cross_entropy(logits, labels[rows], reduction="sum") / len(images)
         return torch.autograd.grad(loss, weights, create_graph=images.requires_grad)
 
     return [
