@@ -53,14 +53,14 @@ _BUDGETS = {"dm": 2, "dc": 15, "dsa": 15}
 _OTHERS = (Trial("quick", 2, True, ("vgg11",)), Trial("quick", 1, True, ("resnet18",)))
 
 PLAN = [
-    *(Entry(d, m, 5, (QUICK,)) for m in ("dc", "dsa") for d in SETS),
     *(Entry(d, "dm", 5, (QUICK, PAPER)) for d in SETS),
     *(Entry(d, "mosaic", 5, (QUICK,)) for d in (*SETS, "tiny-imagenet-10")),
     *(Entry(d, m, t, (QUICK, PAPER)) for m, t in _BUDGETS.items() for d in SETS),
     Entry("cifar10", "mosaic", 10, (QUICK, PAPER, *_OTHERS)),
     Entry("fashion-mnist", "mosaic", 10, (QUICK, PAPER)),
     *(Entry(d, "random", None, (PAPER,), variant=v) for v in ("", "packed") for d in SETS),
-    *(Entry(d, m, 2, (PAPER,), ipc=1) for m in _BUDGETS for d in SETS),
+    *(Entry(d, "dm", 2, (PAPER,), ipc=1) for d in SETS),
+    *(Entry(d, m, 2, (Trial("paper", 5, False),), ipc=1) for m in ("dc", "dsa") for d in SETS),
     Entry("cifar10", "dm", 15, (Trial("paper", 1, control=False),), ipc=50),
     # The baseline: the published recipe in stock float32 layers, stopped at our time.
     *(

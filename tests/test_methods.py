@@ -81,6 +81,13 @@ def test_matching_moves_the_images_in_other_networks(tiny, method, network):
     assert not torch.equal(brief(tiny, method, network=network).images, start.images)
 
 
+@pytest.mark.parametrize("option", ["smoothing", "network_momentum"])
+@pytest.mark.parametrize("value", [-0.1, 1])
+def test_a_share_outside_its_range_is_refused(tiny, option, value):
+    with pytest.raises(OptionError, match=f"{option} must be at least 0 and under 1"):
+        brief(tiny, "dsa", **{option: value})
+
+
 def test_batch_norm_couples_the_classes_in_dm():
     task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(9, 9))
     assert DM().split(task) == [[0, 1], [2, 3]]
@@ -105,6 +112,7 @@ def test_real_and_synthetic_images_share_each_draw(method, shared):
         network=network,
         augment="rotate",
         lr=1e-9,
+        **({} if method == "dm" else {"smoothing": 0}),  # which passes each image only once
     )
     for real, synthetic in zip(seen[::2], seen[1::2], strict=True):
         torch.testing.assert_close(real, synthetic.expand(4, -1, -1, -1), atol=1e-5, rtol=0)
@@ -128,7 +136,8 @@ def test_dm_brings_the_mean_image_to_the_classes_mean():
 def test_the_paper_presets_record_the_published_settings(tiny):
     options = brief(tiny, "dc", preset="paper", steps=1, real_batch=8).metadata.options
     published = {"network": "convnet", "init": "noise", "optimiser": "sgd", "lr": 0.1}
-    assert options == options | published | {"network_lr": 0.01, "real_batch": 8}
+    training = {"network_lr": 0.01, "network_momentum": 0, "network_batch": 256, "outer_limit": 50}
+    assert options == options | published | training | {"smoothing": 0, "real_batch": 8}
     rows = {32: (0.25, 0.01, 1000, 30), 64: (0.1, 1, 4000, 20), 224: (0.25, 0.01, 4000, 20)}
     for side, row in rows.items():
         stages = stages_for("published", (3, side, side), Augmentation())

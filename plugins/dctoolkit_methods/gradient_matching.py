@@ -1,12 +1,12 @@
 """Gradient matching, the algorithm of both DC and DSA.
 
 One step is one matching round. The `fast` presets keep the objective. They match in narrower
-networks on smaller real batches, start from medoids, step with Adam, and train the network for
-fewer epochs between rounds. Pixels are clamped to the range that the file can hold.
+networks on smaller real batches, start from medoids, step with Adam along a smoothed derivative,
+and train the network in fewer, longer strides. Pixels are clamped to the range that the file holds.
 """
 
-from dataclasses import dataclass
-from functools import reduce
+import math
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -14,9 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit import Augmentation, Run, has_batch_norm, in_chunks, predict, require_positive
+from dctoolkit import Augmentation, OptionError, Run, has_batch_norm, predict, require_positive
 from dctoolkit_methods.gradient_distance import gradient_distance
-from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
+from dctoolkit_methods.matching import Matching, RealBatch
+from dctoolkit_methods.weight_gradient import weight_gradient
 
 NETWORKS = 1000
 PAPER = {
@@ -24,9 +25,12 @@ PAPER = {
     "real_batch": 256,
     "optimiser": "sgd",
     "lr": 0.1,
-    "network_lr": 0.01,
-    "outer": None,
+    "smoothing": 0.0,
+    "outer_limit": 50,
     "inner": None,
+    "network_lr": 0.01,
+    "network_momentum": 0.0,
+    "network_batch": 256,
 }
 
 
@@ -38,80 +42,81 @@ def published_loops(ipc: int) -> tuple[int, int]:
 
 @dataclass(frozen=True, kw_only=True)
 class GradientMatching(Matching):
-    real_batch: RealBatch = 48
-    lr: LearningRate = 0.1
+    real_batch: RealBatch = 32
+    lr: Annotated[float | None, "The images' learning rate; by ipc if unset."] = None  # type: ignore[assignment]
+    smoothing: Annotated[float, "How far the derivative is smoothed; 0 is exact."] = 0.15
     outer: Annotated[int | None, "Matching rounds for each network; by ipc if unset."] = None
+    outer_limit: Annotated[int, "The most rounds that an unset outer takes."] = 10
     inner: Annotated[int | None, "The network's epochs between rounds; by ipc if unset."] = 3
-    network_lr: Annotated[float, "The network's learning rate."] = 0.05
+    network_lr: Annotated[float, "The network's learning rate."] = 0.04
+    network_momentum: Annotated[float, "The network's momentum."] = 0.8
+    network_batch: Annotated[int | None, "Its batch; half the set, up to 256, if unset."] = None
 
     augmented: ClassVar[bool]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(outer=self.outer, inner=self.inner, network_lr=self.network_lr)
+        require_positive(outer=self.outer, outer_limit=self.outer_limit, inner=self.inner)
+        require_positive(network_lr=self.network_lr, network_batch=self.network_batch)
+        for name in ("smoothing", "network_momentum"):
+            if not 0 <= (value := getattr(self, name)) < 1:
+                raise OptionError(f"{name} must be at least 0 and under 1, not {value}")
 
     def condense(self, run: Run) -> Tensor:
+        if self.lr is None:  # a lone image has far to go, to stand for its whole class
+            return replace(self, lr=max(0.04, 0.15 / run.task.ipc)).condense(run)
         outer, inner = published_loops(run.task.ipc)
-        outer, inner = self.outer or outer, self.inner or inner
+        outer, inner = self.outer or min(outer, self.outer_limit), self.inner or inner
         augmentation = run.augmentation if self.augmented else Augmentation(())
         images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
         network = run.network(self.network)
+        trainer = torch.optim.SGD(
+            network.parameters(), self.network_lr, self.network_momentum, foreach=True
+        )
 
         for step in run.steps(
-            NETWORKS * outer, images=images, optimiser=optimiser, network=network
+            NETWORKS * outer, images=images, optimiser=optimiser, network=network, trainer=trainer
         ):
             if step.index % outer == 0:
                 network.load_state_dict(run.network(self.network).state_dict())
+                trainer.state.clear()
             _freeze_statistics(network, run)
             loss, gradient = images.new_zeros(()), torch.zeros_like(images)
             for label, span in step.share(run.classes.items()):
                 augment, own = augmentation.siamese(), images[span].detach().requires_grad_()
                 real = augment(run.real.sample(label, self.real_batch))
                 distance = gradient_distance(
-                    _gradient(network, real, label),
-                    _gradient(network, augment(run.enlarge(own)), label),
+                    weight_gradient(network, real, label),
+                    weight_gradient(network, augment(run.enlarge(own)), label, self.smoothing),
                 )
                 (gradient[span],) = torch.autograd.grad(distance, own)
                 loss += distance.detach()
             images.grad = step.total(gradient)
             step.descend(optimiser, step.total(loss), self.lr_at(step))
             if (step.index + 1) % outer:
-                self._train(
-                    network, run.real.space.clamp_(images.detach()), run, augmentation, inner
-                )
+                tiles = run.real.space.clamp_(images.detach())
+                for _ in range(inner):
+                    self._train(network, trainer, tiles, run, augmentation)
                 step.synchronise(network)
         return images
 
     def _train(
-        self, network: nn.Module, tiles: Tensor, run: Run, augment: Augmentation, epochs: int
+        self,
+        network: nn.Module,
+        trainer: torch.optim.Optimizer,
+        tiles: Tensor,
+        run: Run,
+        augment: Augmentation,
     ) -> None:
-        """Move the network along the path that the synthetic set trains it on."""
-        optimiser = torch.optim.SGD(network.train().parameters(), self.network_lr)
-        for _ in range(epochs):
-            for batch in torch.randperm(len(tiles), device=run.device).split(256):
-                logits = predict(network, augment(run.enlarge(tiles[batch])))
-                F.cross_entropy(logits, run.labels[batch]).backward()
-                optimiser.step()
-                optimiser.zero_grad()
-
-
-def _gradient(network: nn.Module, images: Tensor, label: int) -> list[Tensor]:
-    """The weights' gradient; in float32 and differentiable if the images require gradients."""
-    labels = torch.full((len(images),), label, device=images.device)
-    weights = [
-        weight for weight in network.parameters() if weight.ndim > 1 and weight.requires_grad
-    ]
-
-    def piece(rows: slice) -> tuple[Tensor, ...]:
-        x = images[rows]
-        logits = network(x) if x.requires_grad else predict(network, x)
-        loss = F.cross_entropy(logits, labels[rows], reduction="sum") / len(images)
-        return torch.autograd.grad(loss, weights, create_graph=images.requires_grad)
-
-    return [
-        reduce(torch.add, terms) for terms in zip(*in_chunks(piece, network, images), strict=True)
-    ]
+        """Move the network one epoch along the path that the synthetic set trains it on."""
+        network.train()
+        size = self.network_batch or min(256, math.ceil(len(tiles) / 2))
+        for batch in torch.randperm(len(tiles), device=run.device).split(size):
+            logits = predict(network, augment(run.enlarge(tiles[batch])))
+            F.cross_entropy(logits, run.labels[batch]).backward()
+            trainer.step()
+            trainer.zero_grad()
 
 
 @torch.no_grad()
