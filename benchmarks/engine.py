@@ -81,4 +81,5 @@ def compare() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    Results("engine").once("training the 128-wide ConvNet", compare)
+    precision = "bfloat16" if has_fast_bfloat16(CPU) else "float32"
+    Results("engine").once(f"training the 128-wide ConvNet in {precision}", compare)

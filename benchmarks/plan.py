@@ -48,14 +48,18 @@ class Entry:
         return (f"--method={self.method}", f"--ipc={self.ipc}", *time, *variant)
 
 
-_BUDGETS = {"dm": 2, "dc": 15, "dsa": 15}
+_BUDGETS = [
+    *((d, m, t) for m, t in (("dm", 2), ("dsa", 15)) for d in SETS),
+    ("cifar10", "dc", 15),
+    ("fashion-mnist", "dc", 5),
+]
 # One ResNet-18 takes a quarter of an hour on one core.
 _OTHERS = (Trial("quick", 2, True, ("vgg11",)), Trial("quick", 1, True, ("resnet18",)))
 
 PLAN = [
     *(Entry(d, "dm", 5, (QUICK, PAPER)) for d in SETS),
     *(Entry(d, "mosaic", 5, (QUICK,)) for d in (*SETS, "tiny-imagenet-10")),
-    *(Entry(d, m, t, (QUICK, PAPER)) for m, t in _BUDGETS.items() for d in SETS),
+    *(Entry(d, m, t, (QUICK, PAPER)) for d, m, t in _BUDGETS),
     Entry("cifar10", "mosaic", 10, (QUICK, PAPER, *_OTHERS)),
     Entry("fashion-mnist", "mosaic", 10, (QUICK, PAPER)),
     *(Entry(d, "random", None, (PAPER,), variant=v) for v in ("", "packed") for d in SETS),
@@ -63,9 +67,5 @@ PLAN = [
     *(Entry(d, m, 2, (Trial("paper", 5, False),), ipc=1) for m in ("dc", "dsa") for d in SETS),
     Entry("cifar10", "dm", 15, (Trial("paper", 1, control=False),), ipc=50),
     # The baseline: the published recipe in stock float32 layers, stopped at our time.
-    *(
-        Entry(d, m, t, (QUICK_ALONE,), variant="published")
-        for m, t in _BUDGETS.items()
-        for d in SETS
-    ),
+    *(Entry(d, m, t, (QUICK_ALONE,), variant="published") for d, m, t in _BUDGETS),
 ]

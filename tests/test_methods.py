@@ -88,6 +88,14 @@ def test_a_share_outside_its_range_is_refused(tiny, option, value):
         brief(tiny, "dsa", **{option: value})
 
 
+@pytest.mark.parametrize(("network", "smoothing"), [("convnet:width=8", 0.15), ("mlp", 0.0)])
+def test_gradient_matching_smooths_by_default_only_in_the_convnet(tiny, network, smoothing):
+    unset = brief(tiny, "dsa", network=network).images
+    for value in (0.0, 0.15):
+        given = brief(tiny, "dsa", network=network, smoothing=value).images
+        assert torch.equal(given, unset) == (value == smoothing)
+
+
 def test_batch_norm_couples_the_classes_in_dm():
     task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(9, 9))
     assert DM().split(task) == [[0, 1], [2, 3]]
@@ -112,7 +120,6 @@ def test_real_and_synthetic_images_share_each_draw(method, shared):
         network=network,
         augment="rotate",
         lr=1e-9,
-        **({} if method == "dm" else {"smoothing": 0}),  # which passes each image only once
     )
     for real, synthetic in zip(seen[::2], seen[1::2], strict=True):
         torch.testing.assert_close(real, synthetic.expand(4, -1, -1, -1), atol=1e-5, rtol=0)

@@ -44,7 +44,7 @@ def published_loops(ipc: int) -> tuple[int, int]:
 class GradientMatching(Matching):
     real_batch: RealBatch = 32
     lr: Annotated[float | None, "The images' learning rate; by ipc if unset."] = None  # type: ignore[assignment]
-    smoothing: Annotated[float, "How far the derivative is smoothed; 0 is exact."] = 0.15
+    smoothing: Annotated[float | None, "Of the derivative: 0 is exact; by network if unset."] = None
     outer: Annotated[int | None, "Matching rounds for each network; by ipc if unset."] = None
     outer_limit: Annotated[int, "The most rounds that an unset outer takes."] = 10
     inner: Annotated[int | None, "The network's epochs between rounds; by ipc if unset."] = 3
@@ -59,12 +59,15 @@ class GradientMatching(Matching):
         require_positive(outer=self.outer, outer_limit=self.outer_limit, inner=self.inner)
         require_positive(network_lr=self.network_lr, network_batch=self.network_batch)
         for name in ("smoothing", "network_momentum"):
-            if not 0 <= (value := getattr(self, name)) < 1:
+            if not 0 <= (value := getattr(self, name) or 0) < 1:
                 raise OptionError(f"{name} must be at least 0 and under 1, not {value}")
 
     def condense(self, run: Run) -> Tensor:
         if self.lr is None:  # a lone image has far to go, to stand for its whole class
             return replace(self, lr=max(0.04, 0.15 / run.task.ipc)).condense(run)
+        if self.smoothing is None:  # it helps in the ConvNet, but not in LeNet or an MLP
+            convnet = str(self.network).partition(":")[0] == "convnet"
+            return replace(self, smoothing=0.15 if convnet else 0.0).condense(run)
         outer, inner = published_loops(run.task.ipc)
         outer, inner = self.outer or min(outer, self.outer_limit), self.inner or inner
         augmentation = run.augmentation if self.augmented else Augmentation(())
