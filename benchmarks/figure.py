@@ -21,6 +21,13 @@ PUBLISHED = {
     "fashion-mnist": {"DC": 82.3, "DM": 83.5, "DSA": 84.6, "DANCE (packed)": 86.3},
 }
 _GREY: dict[str, Any] = {"color": "#71717a", "fontsize": 9}
+_LABEL: dict[str, Any] = {
+    "textcoords": "offset points",
+    "weight": "bold",
+    "bbox": {"color": "white", "pad": 0},
+}
+_ABOVE: dict[str, Any] = {"xytext": (0, 8), "ha": "center"}
+_BESIDE: dict[str, Any] = {"xytext": (-8, 0), "ha": "right", "va": "center"}
 
 
 def draw_speed(rows: dict[str, Any], path: Path) -> None:
@@ -37,11 +44,11 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
                 point = rows[entry.key]["seconds"] / 60, fmean(scores["accuracy"])
                 colour, name = COLOURS[entry.method], entry.name
                 axes.scatter(*point, color=colour, s=60)
-                above = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
-                axes.annotate(
-                    f"{name}\n{point[1]:.1f}", point, color=colour, weight="bold", **above
-                )
-        label = "Minutes on two cores; dashes are published scores"
+                # The late runs lie one over another, so their labels go beside them.
+                place_of_label = _BESIDE if entry.minutes > 10 else _ABOVE
+                text = (" " if entry.minutes > 10 else "\n").join((name, f"{point[1]:.1f}"))
+                axes.annotate(text, point, color=colour, **_LABEL, **place_of_label)
+        label = "Minutes on one or two cores; dashes are published"
         axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
         axes.margins(y=0.3)
