@@ -96,6 +96,19 @@ def test_gradient_matching_smooths_by_default_only_in_the_convnet(tiny, network,
         assert torch.equal(given, unset) == (value == smoothing)
 
 
+@pytest.mark.parametrize("ipc", [19, 20])
+def test_dm_chooses_its_unset_options_by_ipc(ipc):
+    data = TensorDataset(torch.rand(160, 1, 8, 8), torch.arange(160) % 2)
+    few = {"network": "convnet:width=32", "lr": 0.05, "batches": "random"}
+    many = {"network": "convnet:width=16,last=128", "lr": 0.03, "batches": "balanced"}
+    chosen, other = (many, few) if ipc == 20 else (few, many)
+    unset = brief(data, "dm", ipc=ipc, real_batch=4).images
+    assert torch.equal(brief(data, "dm", ipc=ipc, real_batch=4, **chosen).images, unset)
+    for name, value in other.items():
+        given = brief(data, "dm", ipc=ipc, real_batch=4, **{name: value})
+        assert not torch.equal(given.images, unset)
+
+
 def test_batch_norm_couples_the_classes_in_dm():
     task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(9, 9))
     assert DM().split(task) == [[0, 1], [2, 3]]

@@ -17,7 +17,12 @@ def test_winograd_is_a_convolution(size):
 
 @pytest.mark.parametrize(
     "spec",
-    ["convnet:width=8", "convnet:width=64", "convnet:width=32,pooling=max,activation=sigmoid"],
+    [
+        "convnet:width=8",
+        "convnet:width=64",
+        "convnet:width=16,last=64",
+        "convnet:width=32,pooling=max,activation=sigmoid",
+    ],
 )
 @pytest.mark.parametrize("shape", [(3, 16, 12), (1, 28, 28)])
 def test_the_cpu_layout_equals_stock_layers_to_the_second_derivative(spec, shape):
@@ -97,6 +102,22 @@ def test_the_convnet_space(norm, pooling):
     assert features.shape == (2, 8 * (256 if pooling == "none" else 4))
 
 
+@pytest.mark.parametrize(
+    ("settings", "widths"),
+    [
+        ("width=16,last=128", [16, 48, 128]),
+        ("width=16,last=128,depth=4", [16, 32, 64, 128]),
+        ("width=16,last=128,depth=1", [128]),
+        ("width=9,last=1", [9, 3, 1]),
+        ("width=7", [7, 7, 7]),
+    ],
+)
+def test_a_convnets_widths_run_from_the_first_to_the_last(settings, widths):
+    network = build_network(f"convnet:{settings}", (3, 32, 32), 2)
+    assert [block.conv.out_channels for block in network.blocks] == widths
+    assert network(torch.randn(2, 3, 32, 32)).shape == (2, 2)
+
+
 def linear(shape, classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(shape[0] * shape[1] * shape[2], classes))
 
@@ -114,6 +135,7 @@ def test_a_users_network_is_embedded_at_its_last_linear_layer(spec):
         ("convnet:size=3", "no setting 'size'"),
         ("convnet:norm=odd", "norm must be"),
         ("convnet:width=0", "width must be"),
+        ("convnet:last=0", "last must be"),
         ("convnet:depth=6", "away to nothing"),
         ("no_such_module:build", "cannot import"),
         (nn.Linear(2, 2), "not a network"),

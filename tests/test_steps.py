@@ -96,9 +96,16 @@ def interrupted(monkeypatch, saves, *args, **options):
             dctoolkit.compress(*args, **options)
 
 
+def test_a_resumed_run_deals_the_same_balanced_batches(tmp_path, monkeypatch):
+    options = {"ipc": 1, "steps": 3, "augment": "none", "real_batch": 4, "batches": "balanced"}
+    interrupted(monkeypatch, 2, "digits", "dm", checkpoint=tmp_path, **options)
+    resumed = dctoolkit.compress("digits", "dm", checkpoint=tmp_path, **options)
+    assert torch.equal(resumed.images, dctoolkit.compress("digits", "dm", **options).images)
+
+
 def test_two_runs_are_never_mixed(tmp_path, monkeypatch):
     options = {"ipc": 1, "steps": 2, "augment": "none", "checkpoint": tmp_path}
-    interrupted(monkeypatch, 4, "digits", "dm", **options)
+    interrupted(monkeypatch, 4, "digits", "dm", lr=0.05, **options)
     with pytest.raises(OptionError, match=r"seed was 0, now 3; lr was 0.05, now 0.5"):
         dctoolkit.compress("digits", "dm", lr=0.5, seed=3, **options)
     with pytest.raises(OptionError, match="the data has changed"):

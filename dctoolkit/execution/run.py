@@ -14,6 +14,7 @@ from dctoolkit.augment import Augmentation
 from dctoolkit.contract.method import Task
 from dctoolkit.data.images import Images
 from dctoolkit.execution import training
+from dctoolkit.execution.balance import balanced_batches
 from dctoolkit.execution.medoids import medoids
 from dctoolkit.execution.steps import Loops, Step
 from dctoolkit.execution.trained import TrainedCache
@@ -23,7 +24,8 @@ from dctoolkit.recipe import Recipe
 Init = Literal["medoids", "real", "noise"]
 
 _ACCURACY_SAMPLE = 500
-_MEDOID_SHARE = 0.2  # of the part's time, at most
+_MEDOID_SHARE, _BALANCE_SHARE = 0.2, 0.15  # of the part's time, at most
+_SURVEYOR = "convnet:width=32,side=64"  # untrained; it tells which real images are alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +106,7 @@ class Run:
         pools = [(self._candidates(label), count) for label, count in self.counts.items()]
         if init != "medoids":
             return torch.cat([pool[:count] for pool, count in pools])
-        network = self.network("convnet:width=32,side=64")
+        network = self.network(_SURVEYOR)
         seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
         return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
 
@@ -116,6 +118,27 @@ class Run:
         own = torch.tensor(self.part[start:end]) - first
         members = members[torch.isin(torch.arange(len(members)) % slots, own)]
         return members[torch.randperm(len(members))]
+
+    def batches(self, size: int, *, balanced: bool) -> Callable[[int, Step], Tensor]:
+        """A function that gives a class's real batch for a step. Call this before the loop.
+
+        Balanced batches each resemble their whole class, and take seconds to deal. A class with too
+        few images for that, or too little time, gets random ones.
+        """
+        dealt = {}
+        if balanced:
+            network = self.network(_SURVEYOR)
+            seconds = self.seconds_left() * _BALANCE_SHARE / len(self.classes)
+            dealt = {
+                c: balanced_batches(self.real, c, size, network, seconds) for c in self.classes
+            }
+
+        def batch(label: int, step: Step) -> Tensor:
+            if (rows := dealt.get(label)) is None:
+                return self.real.sample(label, size)
+            return self.real.take(rows[step.index % len(rows)])
+
+        return batch
 
     def shrink(self, images: Tensor) -> Tensor:
         return packing.shrink(images, self.task.factor)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -78,10 +79,11 @@ class Block(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Blocks of one width, then a linear layer (Zhao, Mopuri and Bilen, ICLR 2021).
+    """Convolution blocks, then a linear layer (Zhao, Mopuri and Bilen, ICLR 2021).
 
     The default depth is three at 32 px, and one more for each doubling. As in the papers, 28 px
     images are padded to 32. With `side`, larger images are first averaged down to at most that.
+    All blocks have one width, unless they widen to `last`, where few pixels make channels cheap.
     """
 
     def __init__(
@@ -91,6 +93,7 @@ class ConvNet(nn.Module):
         *,
         depth: int | None = None,
         width: int = 128,
+        last: int | None = None,
         norm: str = "instance",
         activation: str = "relu",
         pooling: str = "avg",
@@ -108,16 +111,18 @@ class ConvNet(nn.Module):
         _check_choice("norm", norm, list(NORMS))
         _check_choice("activation", activation, list(ACTIVATIONS))
         _check_choice("pooling", pooling, list(POOLINGS))
-        for name, value, most in (("depth", depth, _MAX_DEPTH), ("width", width, _MAX_WIDTH)):
+        last = width if last is None else last
+        for name, value in (("depth", depth), ("width", width), ("last", last)):
+            most = _MAX_DEPTH if name == "depth" else _MAX_WIDTH
             if not isinstance(value, int) or not 1 <= value <= most:
                 raise OptionError(f"a ConvNet's {name} must be from 1 to {most}, not {value!r}")
         pixels = math.prod(n if pooling == "none" else n >> depth for n in size)
         if not pixels:
             raise OptionError(f"depth {depth} pools {size[0]}×{size[1]} images away to nothing")
 
-        inputs = [channels] + [width] * (depth - 1)
-        self.blocks = nn.ModuleList(Block(c, width, norm, activation, pooling) for c in inputs)
-        self.classifier = nn.Linear(width * pixels, classes)
+        widths = pairwise([channels, *_widths(width, last, depth)])
+        self.blocks = nn.ModuleList(Block(*pair, norm, activation, pooling) for pair in widths)
+        self.classifier = nn.Linear(last * pixels, classes)
         self.interleave = norm == "instance"
         self.cpu_chunk = max(1, _CACHED_VALUES // (width * math.prod(size)))
 
@@ -136,6 +141,13 @@ class ConvNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.embed(images))
+
+
+def _widths(first: int, last: int, depth: int) -> list[int]:
+    """A geometric series, in whole multiples of what the two ends have in common."""
+    unit = math.gcd(first, last)
+    shares = (block / (depth - 1) for block in range(depth - 1))
+    return [*(unit * round(first * (last / first) ** share / unit) for share in shares), last]
 
 
 def _check_choice(name: str, value: object, known: list[str]) -> None:
