@@ -45,9 +45,8 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
                 colour, name = COLOURS[entry.method], entry.name
                 axes.scatter(*point, color=colour, s=60)
                 # The late runs lie one over another, so their labels go beside them.
-                place_of_label = _BESIDE if entry.minutes > 10 else _ABOVE
-                text = (" " if entry.minutes > 10 else "\n").join((name, f"{point[1]:.1f}"))
-                axes.annotate(text, point, color=colour, **_LABEL, **place_of_label)
+                gap, where = (" ", _BESIDE) if entry.minutes > 10 else ("\n", _ABOVE)
+                axes.annotate(f"{name}{gap}{point[1]:.1f}", point, color=colour, **_LABEL, **where)
         label = "Minutes on one or two cores; dashes are published"
         axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))

@@ -4,20 +4,16 @@ The mean of such a batch strays less from the class's mean than a random batch's
 other networks than the one that dealt it. So a small batch does the work of a larger one.
 """
 
-import time
-
 import torch
 from torch import Tensor, nn
 
 from dctoolkit.data.images import Images
-from dctoolkit.networks.passes import embed
+from dctoolkit.execution.survey import survey
 
 _POOL = 5000  # dealing costs the square of this
-_CHUNK = 128
 _FEWEST_BATCHES = 16  # with fewer, an image would keep the same company too often
 
 
-@torch.no_grad()
 def balanced_batches(
     real: Images, label: int, size: int, network: nn.Module, seconds: float
 ) -> Tensor | None:
@@ -25,12 +21,7 @@ def balanced_batches(
     pool = real.choose(label, _POOL)
     if len(pool) < _FEWEST_BATCHES * size or seconds <= 0:
         return None
-    deadline, chunks = time.monotonic() + seconds / 2, []  # the other half is for dealing
-    for indices in pool.split(_CHUNK):
-        chunks.append(embed(network, real.take(indices)).cpu())
-        if time.monotonic() > deadline:
-            break
-    features = torch.cat(chunks)
+    features = survey(real, pool, network, seconds / 2)  # the other half is for dealing
     return pool[deal(features, size)] if len(features) >= _FEWEST_BATCHES * size else None
 
 

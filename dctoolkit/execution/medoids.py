@@ -1,21 +1,18 @@
 """Choose real images that cover a class: the ones nearest to k-means centres."""
 
-import time
 import warnings
 
 import torch
 from torch import Tensor, nn
 
 from dctoolkit.data.images import Images
-from dctoolkit.networks.passes import embed
+from dctoolkit.execution.survey import survey
 
 _POOL = 1500
-_CHUNK = 128
 _FEWEST_PER_CLUSTER = 3
 _MOST_CLUSTERS = 400  # k-means costs the square of this; a random choice that large covers well
 
 
-@torch.no_grad()
 def medoids(real: Images, pool: Tensor, count: int, network: nn.Module, seconds: float) -> Tensor:
     """Choose `count` of a shuffled pool of indices. Fewer are compared if `seconds` run out."""
     # These take a second to import, and not every method needs them.
@@ -26,12 +23,7 @@ def medoids(real: Images, pool: Tensor, count: int, network: nn.Module, seconds:
     pool = pool[: max(_POOL, 8 * count)]
     if count > _MOST_CLUSTERS or seconds <= 0:
         return pool[:count]
-    deadline, chunks = time.monotonic() + seconds, []
-    for indices in pool.split(_CHUNK):
-        chunks.append(embed(network, real.take(indices)).cpu())
-        if time.monotonic() > deadline:
-            break
-    features = torch.cat(chunks)
+    features = survey(real, pool, network, seconds)
     if len(features) < _FEWEST_PER_CLUSTER * count:
         return pool[:count]
     search = KMeans(count, n_init=1, max_iter=20, random_state=int(torch.randint(2**31, ())))

@@ -29,7 +29,7 @@ ITERATIONS = 20_000
 
 # Many images can fit finer detail, so they need more features and a less noisy target.
 MANY_FROM = 20
-FEW = {"network": "convnet:width=32", "lr": 0.05, "batches": "random"}
+FEW = {"network": Matching.network, "lr": Matching.lr, "batches": "random"}
 MANY = {"network": "convnet:width=16,last=128", "lr": 0.03, "batches": "balanced"}
 
 
