@@ -70,7 +70,7 @@ class Network(nn.Module):
 
     def __init__(self, spec: str, data: Images) -> None:
         super().__init__()
-        self.body = dctoolkit.build_network(spec, data.shape, data.classes)
+        self.body = dctoolkit.build_network(spec, data.shape, data.num_classes)
         self.embedding = nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class View(policies.ExemplarsBuffer):
 def read(data: str, validation: bool) -> tuple[Images, Images, Augmentation]:
     """The training images, those to score on, and the augmentation that suits them."""
     from dctoolkit.data.split import Request
-    from dctoolkit.operations.references import find_references
+    from dctoolkit.evaluation.references import find_references
 
     holdout = 0.05 if validation else 0.0
     probe = dctoolkit.compress(data, "random", ipc=1, holdout=holdout, progress=False)

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 import dctoolkit
 from benchmarks.harness import Results
 from benchmarks.plain import PlainConvNet
-from dctoolkit.data.images import Images, measure
-from dctoolkit.execution.steps import Loops
-from dctoolkit.execution.training import train
-from dctoolkit.hardware import CPU, choose_device, has_fast_bfloat16
+from dctoolkit.images.store import Images, measure
+from dctoolkit.runtime.steps import Loops
+from dctoolkit.training.trainer import train
+from dctoolkit.utils.hardware import CPU, choose_device, has_fast_bfloat16
 
 SHAPE, IMAGES = (3, 32, 32), 100
 
@@ -50,7 +50,7 @@ def our_rate() -> float:
     pixels, rows = torch.randint(256, (IMAGES, *SHAPE), dtype=torch.uint8), torch.arange(IMAGES)
     space = measure(pixels, rows, [0] * 3, [1] * 3)
     data = Images(
-        pixels=pixels, rows=rows, labels=rows % 10, classes=10, space=space, size=(32, 32)
+        pixels=pixels, rows=rows, labels=rows % 10, num_classes=10, space=space, size=(32, 32)
     )
     network, recipe = dctoolkit.build_network("convnet", SHAPE, 10), dctoolkit.Recipe(epochs=6)
     work = partial(train, network, data, recipe, dctoolkit.Augmentation(), Loops(seed=0))

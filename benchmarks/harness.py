@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from dctoolkit.hardware import CPU, has_fast_bfloat16
-from dctoolkit.storage import replacing
+from dctoolkit.utils.hardware import CPU, has_fast_bfloat16
+from dctoolkit.utils.storage import replacing
 
 HERE = Path(__file__).parent
 

@@ -18,7 +18,7 @@ import dctoolkit
 from benchmarks.harness import HERE, Results, run_python
 from dctoolkit import CondensedSet, DivergenceError, Images, Recipe
 from dctoolkit.data.split import Request
-from dctoolkit.operations.references import find_references
+from dctoolkit.evaluation.references import find_references
 from dctoolkit_nni import FAILED, ConvNetSpace, ProxyCheck, Trial
 from dctoolkit_nni.check import draw
 from dctoolkit_nni.proxy import REAL_RECIPE, proxy_recipe

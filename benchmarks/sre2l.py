@@ -60,12 +60,12 @@ def at_full_size(name: str, *flags: object) -> dict[str, Any]:
     """Also count the images whose class another pretrained network puts in its top five."""
     with tempfile.TemporaryDirectory() as cache:
         made, cost = compress(name, cache, *PRETRAINED, *flags)
-    judge = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    mean, std = (torch.tensor(judge.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    other = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    mean, std = (torch.tensor(other.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     images = made.images / 255
     save_image(images, HERE / "sets" / f"sre2l_{name}.jpg", nrow=5)
     wanted = torch.tensor(match(made.classes, imagenet_names()))[made.labels]
-    top = judge((images - mean) / std).topk(5).indices
+    top = other((images - mean) / std).topk(5).indices
     return cost | {"images": len(images), "in top five": int((top == wanted[:, None]).sum())}
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from benchmarks.harness import Results
-from dctoolkit_methods.sre2l.batch_norm_distance import batch_norm_gaps, published_distance
+from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps, published_distance
 
 PUBLISHED = {"preset": "paper", "network": "benchmarks.plain:PlainConvNet"}
 

@@ -23,13 +23,13 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import TensorDataset
 
-from dctoolkit.condensed import CondensedSet, load
-from dctoolkit.contract import registry
-from dctoolkit.contract.method import Method
-from dctoolkit.data.images import Images
-from dctoolkit.execution import steps
-from dctoolkit.execution.checkpoint import Checkpoint
-from dctoolkit.operations.compress import compress
+from dctoolkit.compression.compress import compress
+from dctoolkit.images.store import Images
+from dctoolkit.method import registry
+from dctoolkit.method.protocol import Method
+from dctoolkit.runtime import steps
+from dctoolkit.runtime.checkpoint import Checkpoint
+from dctoolkit.sets.condensed import CondensedSet, load
 
 _BUDGET, _TICK = 60.0, 0.25  # seconds on a pretend clock, and what one piece of work adds to it
 _PATIENCE = 600  # real seconds, after which workers are taken to be waiting for each other

@@ -13,9 +13,9 @@ from PIL import Image
 
 import dctoolkit
 from dctoolkit.cli import main
-from dctoolkit.execution.steps import Loops
-from dctoolkit.operations import protocols
-from dctoolkit.storage import teachers_folder
+from dctoolkit.evaluation import protocols
+from dctoolkit.runtime.steps import Loops
+from dctoolkit.utils.storage import teachers_folder
 
 # Avalanche and NNI write in the home folder, from the moment that they are imported.
 os.environ["HOME"] = tempfile.mkdtemp()

@@ -9,9 +9,9 @@ import pytest
 import safetensors.torch
 
 import dctoolkit
-from dctoolkit.contract import registry
 from dctoolkit.data.sources import open_source
 from dctoolkit.data.split import Request
+from dctoolkit.method import registry
 
 METHODS = [name for name in registry.method_names() if registry.packages_of(name) == ["dctoolkit"]]
 

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch.utils.data import TensorDataset
 
 import dctoolkit
-from dctoolkit import Augmentation, augment
+from dctoolkit import Augmentation
+from dctoolkit.images import augment
 
 
 def draws(*numbers):

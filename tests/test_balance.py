@@ -7,8 +7,8 @@ import torch
 from helpers import read
 
 from dctoolkit import build_network
-from dctoolkit.data.training_data import cut
-from dctoolkit.execution.balance import balanced_batches, deal
+from dctoolkit.data.holdout import cut
+from dctoolkit.method.sampling import balanced_batches, balanced_groups
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def dealt(real, size, seconds=math.inf):
 
 def test_each_row_is_paired_with_its_opposite():
     features = torch.tensor([1.0, 2, 5, -2, -5, -1])[:, None] + 100
-    assert deal(features, 2).tolist() == [[0, 5], [1, 3], [2, 4]]
+    assert balanced_groups(features, 2).tolist() == [[0, 5], [1, 3], [2, 4]]
 
 
 @pytest.mark.parametrize("size", [1, 4, 7])

@@ -4,7 +4,7 @@ import pytest
 from helpers import METHODS, pick, python
 
 import dctoolkit
-from dctoolkit.units import parse_duration
+from dctoolkit.utils.units import parse_duration
 
 
 def test_from_nothing_to_a_verdict(cli, tmp_path):

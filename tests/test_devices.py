@@ -6,12 +6,13 @@ from helpers import BRIEF, METHODS, read
 
 import dctoolkit
 from dctoolkit import Augmentation, Task, Teacher
-from dctoolkit.contract.registry import load_method
-from dctoolkit.data.training_data import cut
-from dctoolkit.execution import steps, training
-from dctoolkit.execution.checkpoint import Checkpoint
-from dctoolkit.execution.parts import Job
-from dctoolkit.progress import Progress
+from dctoolkit.compression.job import Job
+from dctoolkit.data.holdout import cut
+from dctoolkit.method.registry import load_method
+from dctoolkit.runtime import steps
+from dctoolkit.runtime.checkpoint import Checkpoint
+from dctoolkit.training import trainer
+from dctoolkit.utils.progress import Progress
 
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
@@ -23,7 +24,7 @@ ACCELERATORS = [
 def test_no_step_reads_a_value_back_or_mixes_devices(name, monkeypatch):
     """Meta tensors have no values, so whatever would make the host wait for a GPU fails on them."""
     monkeypatch.setattr(steps, "_record", lambda *_: None)  # these three run between steps
-    monkeypatch.setattr(training, "correct_by_class", lambda _, data: torch.tensor(len(data)))
+    monkeypatch.setattr(trainer, "correct_by_class", lambda _, data: torch.tensor(len(data)))
     monkeypatch.setattr(Teacher, "weights", lambda self: self.network.state_dict())
     real = cut(read([(torch.rand(3, 8, 8), n % 2) for n in range(8)]), 0).real
     job = Job(

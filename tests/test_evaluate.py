@@ -12,12 +12,12 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import Augmentation, DataError, DCToolkitWarning, Recipe
-from dctoolkit.data.training_data import cut
-from dctoolkit.execution.steps import Loops
-from dctoolkit.execution.training import train
-from dctoolkit.operations.judge import random_control
-from dctoolkit.operations.protocols import protocol_for
-from dctoolkit.operations.verdict import Comparison, Estimate, Score
+from dctoolkit.data.holdout import cut
+from dctoolkit.evaluation.evaluator import random_control
+from dctoolkit.evaluation.protocols import protocol_for
+from dctoolkit.evaluation.results import Comparison, Estimate, Score
+from dctoolkit.runtime.steps import Loops
+from dctoolkit.training.trainer import train
 
 
 def evaluate(*args, **options):

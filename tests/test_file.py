@@ -14,7 +14,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 import dctoolkit
-from dctoolkit import FileFormatError, OptionError, packing
+from dctoolkit import FileFormatError, OptionError
+from dctoolkit.codecs import tiles as packing
 
 
 @pytest.fixture(scope="module")

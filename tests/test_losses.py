@@ -7,17 +7,17 @@ import pytest
 import torch
 from torch import nn
 
-from dctoolkit_methods.gradient_distance import gradient_distance
 from dctoolkit_methods.gradient_matching import published_loops
 from dctoolkit_methods.herding import Herding
 from dctoolkit_methods.kcenter import KCenter
-from dctoolkit_methods.kernel_distance import kernel_distance
-from dctoolkit_methods.mean_distance import mean_distance, spread
-from dctoolkit_methods.sre2l.batch_norm_distance import (
+from dctoolkit_methods.losses.batch_norm_distance import (
     batch_norm_gaps,
     published_distance,
     relative_distance,
 )
+from dctoolkit_methods.losses.gradient_distance import gradient_distance
+from dctoolkit_methods.losses.kernel_distance import kernel_distance
+from dctoolkit_methods.losses.mean_distance import mean_distance, spread
 from dctoolkit_methods.sre2l.coarse_to_fine import coarse_to_fine
 from dctoolkit_methods.sre2l.multi_crop import curriculum, multi_crop
 

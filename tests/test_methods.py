@@ -9,8 +9,9 @@ from helpers import BRIEF, METHODS, read
 from torch.utils.data import TensorDataset
 
 import dctoolkit
-from dctoolkit import Augmentation, DivergenceError, OptionError, Task, hardware
-from dctoolkit.data.training_data import cut
+from dctoolkit import Augmentation, DivergenceError, OptionError, Task
+from dctoolkit.data.holdout import cut
+from dctoolkit.utils import hardware
 from dctoolkit_methods.dm import DM
 from dctoolkit_methods.sre2l.recipes import stages_for
 

@@ -3,9 +3,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from dctoolkit import OptionError, build_network, embed, hardware, predict
-from dctoolkit.networks import passes, winograd
+from dctoolkit import OptionError, build_network, embed, predict
+from dctoolkit.networks import passes
 from dctoolkit.networks.factory import ARCHITECTURES
+from dctoolkit.networks.kernels import winograd
+from dctoolkit.utils import hardware
 
 
 @pytest.mark.parametrize("size", [(4, 4), (16, 8), (7, 10), (1, 3)])

@@ -20,8 +20,8 @@ import torch
 from helpers import BRIEF, METHODS, flags, missing, python
 
 import dctoolkit
-from dctoolkit.execution import steps
-from dctoolkit.execution.checkpoint import Checkpoint
+from dctoolkit.runtime import steps
+from dctoolkit.runtime.checkpoint import Checkpoint
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -56,7 +56,7 @@ def wait_for(condition, process):
 def in_a_child(function, *arguments):
     """Fork from a server that has already imported torch, and return the exit status."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["dctoolkit.operations.compress", "torch._dynamo"])
+    context.set_forkserver_preload(["dctoolkit.compression.compress", "torch._dynamo"])
     process = context.Process(target=function, args=arguments)
     process.start()
     process.join()

@@ -9,7 +9,7 @@ from helpers import pick
 
 import dctoolkit
 from dctoolkit import DCToolkitWarning, OptionError
-from dctoolkit.execution.checkpoint import Checkpoint, discard
+from dctoolkit.runtime.checkpoint import Checkpoint, discard
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def interrupted(monkeypatch, saves, *args, **options):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("dctoolkit.execution.steps._TICK_SECONDS", 0)
+        patch.setattr("dctoolkit.runtime.steps._TICK_SECONDS", 0)
         patch.setattr(Checkpoint, "due", lambda self: True)
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):

@@ -14,9 +14,9 @@ from torchvision import models
 
 import dctoolkit
 from dctoolkit import DataError, OptionError, Recipe, Task
-from dctoolkit.data.training_data import cut
-from dctoolkit.execution.trained import Entry
+from dctoolkit.data.holdout import cut
 from dctoolkit.networks.bn_vit import TokenNorm
+from dctoolkit.runtime.trained import Entry
 from dctoolkit_methods.sre2l import SRe2L
 from dctoolkit_methods.sre2l.class_names import imagenet_names, match, read_names
 

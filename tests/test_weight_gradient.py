@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from dctoolkit import build_network, hardware
-from dctoolkit_methods.gradient_distance import gradient_distance
+from dctoolkit import build_network
+from dctoolkit.utils import hardware
+from dctoolkit_methods.losses.gradient_distance import gradient_distance
 from dctoolkit_methods.weight_gradient import weight_gradient
 
 

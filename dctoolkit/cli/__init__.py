@@ -13,10 +13,10 @@ from dctoolkit.cli.files import cache, export, info
 from dctoolkit.cli.importing import import_
 from dctoolkit.cli.methods import methods
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning
-from dctoolkit.progress import printable
+from dctoolkit.utils.progress import printable
 
 
-class Refusal(click.ClickException):
+class CommandError(click.ClickException):
     """One line on stderr, with no usage text above it."""
 
     def __init__(self, message: str, exit_code: int = 1) -> None:
@@ -32,14 +32,14 @@ class Commands(click.Group):
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
         except click.UsageError as error:
-            raise Refusal(error.format_message(), error.exit_code) from error
+            raise CommandError(error.format_message(), error.exit_code) from error
         except DCToolkitError as error:
-            raise Refusal(str(error)) from error
+            raise CommandError(str(error)) from error
         except OSError as error:
             if error.errno == errno.EPIPE:  # a closed pipe, which click ends quietly
                 raise
             where = f"{error.filename}: " if error.filename else ""
-            raise Refusal(f"{where}{error.strerror or error}") from error
+            raise CommandError(f"{where}{error.strerror or error}") from error
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -11,8 +11,8 @@ import dctoolkit
 from dctoolkit.cli import flags
 from dctoolkit.cli.evaluate import cells, conditions, scores
 from dctoolkit.errors import OptionError
-from dctoolkit.progress import plain_console, printable
-from dctoolkit.units import format_bytes, format_duration
+from dctoolkit.utils.progress import plain_console, printable
+from dctoolkit.utils.units import format_bytes, format_duration
 
 
 @click.command()
@@ -31,8 +31,8 @@ from dctoolkit.units import format_bytes, format_duration
 @flags.running
 def compare(data: str, output: Path | None, as_json: bool, **options: Any) -> None:
     """Run several methods on DATA at equal bytes and time, and rank them."""
-    from dctoolkit.operations.export import folder_names
-    from dctoolkit.storage import check_writable
+    from dctoolkit.sets.export import folder_names
+    from dctoolkit.utils.storage import check_writable
 
     if output:
         if output.exists() and (not output.is_dir() or any(output.iterdir())):

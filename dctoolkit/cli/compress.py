@@ -10,10 +10,10 @@ import click
 
 import dctoolkit
 from dctoolkit.cli import flags
-from dctoolkit.contract import registry
-from dctoolkit.contract.options import Option, options_of, preset_values
-from dctoolkit.progress import printable
-from dctoolkit.units import format_bytes, format_duration, format_shape, format_sizes
+from dctoolkit.method import registry
+from dctoolkit.method.options import Option, options_of, preset_values
+from dctoolkit.utils.progress import printable
+from dctoolkit.utils.units import format_bytes, format_duration, format_shape, format_sizes
 
 
 class MethodCommand(click.Command):
@@ -76,9 +76,9 @@ def compress(
     mnist, fashion-mnist, svhn, cifar10 and cifar100. The default is digits. An interrupted run
     goes on when the same command is repeated.
     """
-    from dctoolkit.execution.checkpoint import discard
-    from dctoolkit.execution.team import is_follower, restarted_by_torchrun, started_by_torchrun
-    from dctoolkit.storage import check_output
+    from dctoolkit.runtime.checkpoint import discard
+    from dctoolkit.runtime.workers import is_helper_rank, restarted_by_torchrun, started_by_torchrun
+    from dctoolkit.utils.storage import check_output
 
     options = flags.given(given)
     output = (output or _default_output(data, options)).expanduser()
@@ -93,10 +93,10 @@ def compress(
     try:
         small = dctoolkit.compress(data, checkpoint=unfinished, started=started, **options)
     except KeyboardInterrupt:
-        if unfinished.exists() and not is_follower():
+        if unfinished.exists() and not is_helper_rank():
             click.echo("Stopped. Repeat the command to go on from here.", err=True)
         ctx.exit(128 + signal.SIGINT)
-    if is_follower():
+    if is_helper_rank():
         return
     small.save(output)
     discard(unfinished)

@@ -9,11 +9,11 @@ from rich.table import Table
 
 import dctoolkit
 from dctoolkit.cli import flags
-from dctoolkit.progress import plain_console, printable
-from dctoolkit.units import format_sizes
+from dctoolkit.utils.progress import plain_console, printable
+from dctoolkit.utils.units import format_sizes
 
 if TYPE_CHECKING:
-    from dctoolkit.operations.verdict import Comparison
+    from dctoolkit.evaluation.results import Comparison
 
 _CLASSES_SHOWN = 10
 _IMBALANCE = 1.5  # from this ratio of class sizes, plain accuracy can mislead

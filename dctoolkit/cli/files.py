@@ -9,8 +9,8 @@ import click
 
 import dctoolkit
 from dctoolkit.errors import some
-from dctoolkit.progress import printable
-from dctoolkit.units import format_bytes, format_range, format_shape, format_sizes
+from dctoolkit.utils.progress import printable
+from dctoolkit.utils.units import format_bytes, format_range, format_shape, format_sizes
 
 
 @click.command()
@@ -72,7 +72,7 @@ def export(file: Path, folder: Path) -> None:
 @click.option("--clear", is_flag=True, help="Delete all of it.")
 def cache(clear: bool) -> None:
     """Show where decoded images, downloads and trained teachers are kept, and their size."""
-    from dctoolkit.storage import decoded_folder, downloads_folder, teachers_folder
+    from dctoolkit.utils.storage import decoded_folder, downloads_folder, teachers_folder
 
     for folder in (decoded_folder(), downloads_folder(), teachers_folder()):
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -7,8 +7,8 @@ import click
 
 import dctoolkit
 from dctoolkit.cli import flags
-from dctoolkit.progress import printable
-from dctoolkit.units import format_shape
+from dctoolkit.utils.progress import printable
+from dctoolkit.utils.units import format_shape
 
 
 def _numbers(text: str) -> tuple[float, ...]:
@@ -38,7 +38,7 @@ def import_(path: Path, data: str, output: Path | None, force: bool, **options: 
 
     SET is a .pt file of image and label tensors, or a folder of class folders.
     """
-    from dctoolkit.storage import check_output
+    from dctoolkit.utils.storage import check_output
 
     output = (output or Path(f"{path.resolve().stem}.safetensors")).expanduser()
     check_output(output, force)

@@ -5,9 +5,9 @@ import inspect
 import click
 from rich.table import Table
 
-from dctoolkit.contract import registry
 from dctoolkit.errors import PluginError
-from dctoolkit.progress import plain_console, printable
+from dctoolkit.method import registry
+from dctoolkit.utils.progress import plain_console, printable
 
 
 @click.command()

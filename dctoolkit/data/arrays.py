@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import DTypeLike, NDArray
 
-from dctoolkit import limits
 from dctoolkit.data.split import Label, Range, Request, Split
 from dctoolkit.errors import DataError
-from dctoolkit.storage import cache_folder
+from dctoolkit.utils import limits
+from dctoolkit.utils.storage import cache_folder
 
 _IN_MEMORY_BYTES = 2**29
 _CHUNK_VALUES = 2**22

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from dctoolkit.data.decode import decode_files
 from dctoolkit.errors import DataError
-from dctoolkit.progress import Progress
-from dctoolkit.storage import decoded_folder, replacing
-from dctoolkit.units import format_bytes
+from dctoolkit.utils.progress import Progress
+from dctoolkit.utils.storage import decoded_folder, replacing
+from dctoolkit.utils.units import format_bytes
 
 _DECODER_VERSION = 1  # raise this whenever the same files would decode to other pixels
 _CHUNK_FILES, _CHUNK_BYTES = 512, 2**24

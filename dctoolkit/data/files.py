@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 
-from dctoolkit import limits
 from dctoolkit.data.cache import decode_once
 from dctoolkit.data.decode import DEFAULT_SIDE, default_size, upright_size
 from dctoolkit.data.split import Request, Split
 from dctoolkit.errors import DataError, some
+from dctoolkit.utils import limits
 
 _SIZE_SAMPLE = 256
 

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from dctoolkit.storage import cache_folder, replacing
+from dctoolkit.utils.storage import cache_folder, replacing
 
 
 def remember(fingerprint: str, location: str) -> None:

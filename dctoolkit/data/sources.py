@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from dctoolkit.data.array_files import idx_readers, npz_readers
-from dctoolkit.data.datasets import read_dataset
-from dctoolkit.data.folders import folder_readers
-from dctoolkit.data.manifest import manifest_readers
-from dctoolkit.data.named import NAMES, known_name, named_source
+from dctoolkit.data.readers.array_files import idx_readers, npz_readers
+from dctoolkit.data.readers.datasets import read_dataset
+from dctoolkit.data.readers.folders import folder_readers
+from dctoolkit.data.readers.manifest import manifest_readers
+from dctoolkit.data.readers.named import NAMES, known_name, named_source
 from dctoolkit.data.split import Reader, Source
 from dctoolkit.errors import DataError
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from dctoolkit.progress import Progress
+from dctoolkit.utils.progress import Progress
 
 Label = int | str
 Range = tuple[tuple[float, ...], tuple[float, ...]]

@@ -4,8 +4,8 @@ import copy
 
 from torch import Tensor, nn
 
-from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError
+from dctoolkit.utils.units import Shape
 
 _HEAD_WIDTH, _MAX_DEPTH, _MAX_WIDTH = 16, 48, 4096
 

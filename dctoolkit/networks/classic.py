@@ -9,8 +9,8 @@ from functools import partial
 
 from torch import nn
 
-from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError
+from dctoolkit.utils.units import Shape
 
 
 def mlp(shape: Shape, classes: int) -> nn.Module:

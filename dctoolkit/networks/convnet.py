@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError, some
-from dctoolkit.networks import winograd
-from dctoolkit.networks.norm_pool import norm_relu_pool
+from dctoolkit.networks.kernels import winograd
+from dctoolkit.networks.kernels.norm_pool import norm_relu_pool
+from dctoolkit.utils.units import Shape
 
 NORMS: dict[str, Callable[[int], nn.Module]] = {
     "instance": lambda width: nn.GroupNorm(width, width),

@@ -8,11 +8,11 @@ from functools import cache, partial
 import torch
 from torch import nn
 
-from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError
 from dctoolkit.networks import classic, zoo
 from dctoolkit.networks.bn_vit import bnvit
 from dctoolkit.networks.convnet import ConvNet
+from dctoolkit.utils.units import Shape
 
 Factory = Callable[[Shape, int], nn.Module]
 NetworkSpec = str | Factory

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit import limits
-from dctoolkit.contract.method import Shape
+from dctoolkit.utils import limits
+from dctoolkit.utils.units import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

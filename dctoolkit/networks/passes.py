@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from dctoolkit.errors import OptionError
-from dctoolkit.hardware import mixed_precision
 from dctoolkit.networks.factory import has_batch_norm
+from dctoolkit.utils.hardware import mixed_precision
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ import re
 
 from torch import nn
 
-from dctoolkit.contract.method import Shape
 from dctoolkit.errors import OptionError
 from dctoolkit.networks.bn_vit import to_bn_vit
+from dctoolkit.utils.units import Shape
 
 
 def is_zoo_name(name: str) -> bool:

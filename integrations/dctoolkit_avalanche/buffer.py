@@ -6,13 +6,7 @@ from typing import Any
 
 from avalanche.training.storage_policy import ExemplarsBuffer
 
-from dctoolkit import (
-    CondensedSet,
-    DCToolkitError,
-    Method,
-    OptionError,
-    require_positive,
-)
+from dctoolkit import CondensedSet, DCToolkitError, Method, OptionError, require_positive
 from dctoolkit_avalanche import items
 from dctoolkit_avalanche.condenser import Condenser
 from dctoolkit_avalanche.memory import Memory

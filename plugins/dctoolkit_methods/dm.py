@@ -22,8 +22,8 @@ from dctoolkit import (
     has_batch_norm,
     hookimpl,
 )
+from dctoolkit_methods.losses.mean_distance import mean_distance
 from dctoolkit_methods.matching import Matching
-from dctoolkit_methods.mean_distance import mean_distance
 
 ITERATIONS = 20_000
 
@@ -55,7 +55,9 @@ class DM(Matching):
     }
 
     def split(self, task: Task) -> list[list[int]]:
-        network = build_network(self.network or _by_ipc(task)["network"], task.shape, task.classes)
+        network = build_network(
+            self.network or _by_ipc(task)["network"], task.shape, task.num_classes
+        )
         return task.whole() if has_batch_norm(network) else task.by_class()
 
     def condense(self, run: Run) -> Tensor:

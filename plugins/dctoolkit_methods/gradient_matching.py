@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dctoolkit import Augmentation, OptionError, Run, has_batch_norm, predict, require_positive
-from dctoolkit_methods.gradient_distance import gradient_distance
+from dctoolkit_methods.losses.gradient_distance import gradient_distance
 from dctoolkit_methods.matching import Matching, RealBatch
 from dctoolkit_methods.weight_gradient import weight_gradient
 

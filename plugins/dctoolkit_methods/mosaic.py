@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from dctoolkit import Method, Recipe, Run, Task, embed, hookimpl, predict, require_positive
 from dctoolkit_methods.herding import Herding
-from dctoolkit_methods.kernel_distance import kernel_distance
+from dctoolkit_methods.losses.kernel_distance import kernel_distance
 from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
 from dctoolkit_methods.selection import selected
 

@@ -15,9 +15,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dctoolkit import (
-    Ahead,
     Fitted,
     Init,
+    LabelCache,
     Method,
     Run,
     Task,
@@ -26,8 +26,8 @@ from dctoolkit import (
     hookimpl,
     require_positive,
 )
-from dctoolkit_methods.mean_distance import mean_distance, spread
-from dctoolkit_methods.sre2l.batch_norm_distance import batch_norm_gaps
+from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps
+from dctoolkit_methods.losses.mean_distance import mean_distance, spread
 from dctoolkit_methods.sre2l.coarse_to_fine import FAINT, coarse_to_fine
 from dctoolkit_methods.sre2l.multi_crop import SMALLEST_AREA, curriculum, multi_crop
 from dctoolkit_methods.sre2l.recipes import RecipeName, Stages, stages_for
@@ -87,9 +87,9 @@ class SRe2L(Squeeze):
         network, architecture = self.squeeze(run, stages.squeeze)
         labels = self.labels
         if architecture is None and labels == "teacher":
-            labels = "fp16" if run.task.classes <= 100 else "topk"
+            labels = "fp16" if run.task.num_classes <= 100 else "topk"
             run.note("No file could rebuild this teacher, so its labels are stored instead.")
-        ahead = Ahead(epochs=self.label_epochs, top_k=self.top_k if labels == "topk" else None)
+        ahead = LabelCache(epochs=self.label_epochs, top_k=self.top_k if labels == "topk" else None)
         return Teacher(
             network=network,
             architecture=architecture,

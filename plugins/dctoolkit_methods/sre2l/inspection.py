@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dctoolkit import Fitted, Fitting, OptionError, Run, Shape, build_network, predict
-from dctoolkit_methods.sre2l.batch_norm_distance import batch_norm_gaps, relative_distance
+from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps, relative_distance
 from dctoolkit_methods.sre2l.pretrained import IMAGENET, Pretrained, Statistics
 
 Affine = tuple[Sequence[float], Sequence[float]]
@@ -79,7 +79,7 @@ def _distance(network: nn.Module, fitting: Fitting, images: Tensor) -> float:
 @torch.no_grad()
 def check_accuracy(network: Fitted, run: Run, by_name: bool) -> None:
     """Refuse a teacher that guesses or, where its class order was assumed, that swaps classes."""
-    labels = torch.randperm(run.task.classes)[:_MOST_CLASSES].tolist()
+    labels = torch.randperm(run.task.num_classes)[:_MOST_CLASSES].tolist()
     guesses = {
         label: predict(network, run.real.sample(label, _SAMPLE // len(labels))).argmax(1).cpu()
         for label in labels
@@ -92,7 +92,7 @@ def check_accuracy(network: Fitted, run: Run, by_name: bool) -> None:
         for label, other in usual.items()
         if other != label and (guesses[label] == other).float().mean() >= _MOSTLY
     ]
-    chance = 1 / run.task.classes
+    chance = 1 / run.task.num_classes
     guessing = right < chance + _LEAST_SKILL * (1 - chance)
     if guessing or (len(swapped) > 1 and not by_name):
         calls = f" and calls {', and '.join(swapped[:2])}" if swapped else ""

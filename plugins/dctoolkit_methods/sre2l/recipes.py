@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from dctoolkit import Augmentation, Recipe
-from dctoolkit_methods.sre2l.batch_norm_distance import published_distance, relative_distance
+from dctoolkit_methods.losses.batch_norm_distance import published_distance, relative_distance
 
 RecipeName = Literal["fast", "published"]
 

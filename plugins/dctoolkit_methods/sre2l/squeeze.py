@@ -19,8 +19,8 @@ from dctoolkit import (
     Teacher,
     require_positive,
 )
+from dctoolkit_methods.losses.batch_norm_distance import statistics_layers
 from dctoolkit_methods.sre2l import class_names, inspection, pretrained
-from dctoolkit_methods.sre2l.batch_norm_distance import statistics_layers
 from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, Names, read_names
 from dctoolkit_methods.sre2l.pretrained import Pretrained, Statistics
 
@@ -84,7 +84,7 @@ class Squeeze:
             network, recipe, share=SQUEEZE_SHARE, stage="Training the teacher", cache=True
         )
         run.note(f"The teacher is right on {right:.0%} of the real images.")
-        if right < 1.3 / run.task.classes:
+        if right < 1.3 / run.task.num_classes:
             message = "the teacher does little better than guessing; give it more time or epochs"
             warnings.warn(message, DCToolkitWarning, stacklevel=1)
         return network, architecture
@@ -94,8 +94,10 @@ class Squeeze:
         if found is None:
             Teacher.check_architecture(name)
             return _with_batch_norm(run.network(name), name), name
-        found.network.reset_classifier(run.task.classes)  # type: ignore[operator]
-        fitting = replace(inspection.fit_inputs(found, run), outputs=tuple(range(run.task.classes)))
+        found.network.reset_classifier(run.task.num_classes)  # type: ignore[operator]
+        fitting = replace(
+            inspection.fit_inputs(found, run), outputs=tuple(range(run.task.num_classes))
+        )
         return Fitted(found.network, fitting).to(run.device), found.architecture
 
     def _adopt(self, run: Run) -> tuple[nn.Module, str | None]:

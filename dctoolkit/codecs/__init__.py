@@ -1,0 +1,1 @@
+"""How a set's images are stored."""

@@ -1,0 +1,1 @@
+"""From data and a method to a set."""

@@ -1,1 +1,0 @@
-"""What a method is, and how it is found. Nothing here imports torch."""

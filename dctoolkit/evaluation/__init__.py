@@ -1,0 +1,1 @@
+"""Judging a set against its baselines."""

@@ -1,0 +1,50 @@
+"""Train and score a network of the caller's own, as `evaluate` does with its networks."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from dctoolkit.evaluation.evaluator import soft_on
+from dctoolkit.evaluation.protocols import protocol_for
+from dctoolkit.images.augment import Augmentation
+from dctoolkit.images.store import Images
+from dctoolkit.runtime.steps import Loops
+from dctoolkit.sets.condensed import CondensedSet
+from dctoolkit.training import trainer
+from dctoolkit.training.recipe import Recipe
+from dctoolkit.utils.hardware import choose_device
+from dctoolkit.utils.seeding import private_state, reseed
+
+
+def fit(
+    network: nn.Module,
+    data: CondensedSet | Images,
+    recipe: Recipe | None = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> None:
+    """Train in place on a set, under its own labels and augmentation, or on real images.
+
+    A set's default recipe is the `quick` protocol's. Real images need a recipe, and are augmented
+    only as it says. The network is left on the device, in eval mode.
+    """
+    target = choose_device(device)
+    if isinstance(data, CondensedSet):
+        recipe, soft = recipe or protocol_for("quick", data).recipe, soft_on(data, target)
+        images, augmentation = data.training_images, data.metadata.augmentation
+    elif recipe is None:
+        raise TypeError("training on real images needs a recipe")
+    else:
+        images, augmentation, soft = data, Augmentation(()), None
+    with private_state(target):
+        reseed(target, "fit", seed)
+        steps = Loops(seed=seed, name="fit", device=target)
+        trainer.train(network.to(target), images.to(target), recipe, augmentation, steps, soft)
+
+
+def accuracy(network: nn.Module, images: Images) -> float:
+    """The percentage that a network gets right, on the device where it is."""
+    images = replace(images, device=next(network.parameters()).device)
+    return 100 * int(trainer.correct_by_class(network.eval(), images).sum()) / len(images)

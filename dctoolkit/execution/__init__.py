@@ -1,1 +1,0 @@
-"""Running a method: the step iterator, checkpoints, parts and the classifier trainer."""

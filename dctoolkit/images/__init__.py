@@ -1,0 +1,1 @@
+"""Labelled images in memory: the store, normalisation and augmentation."""

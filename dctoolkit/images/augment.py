@@ -1,0 +1,135 @@
+"""Batched, differentiable augmentation (Zhao and Bilen, ICML 2021).
+
+Each family is a pure function of normalised images and a (1 or batch, 4) tensor of uniform random
+numbers. One row of numbers shared by every image is the Siamese use.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dctoolkit.errors import OptionError
+from dctoolkit.images import resample
+from dctoolkit.utils.hardware import send
+
+
+def colour(images: Tensor, draws: Tensor) -> Tensor:
+    """Brightness ±0.5, then saturation × 0 to 2, then contrast × 0.5 to 1.5."""
+    brightness, saturation, contrast, _ = draws.T[:, :, None, None, None]
+    images = images + (brightness - 0.5)
+    images = images.mean(1, keepdim=True).lerp(images, saturation * 2)
+    return images.mean((1, 2, 3), keepdim=True).lerp(images, contrast + 0.5)
+
+
+def crop(images: Tensor, draws: Tensor) -> Tensor:
+    """Shift by whole pixels, up to an eighth of each side."""
+    reach = (_sides(images) / 8 + 0.5).floor()
+    shift = (draws[:, :2] * (2 * reach + 1)).floor() - reach
+    return resample.stretch(images, torch.ones_like(shift), shift)
+
+
+def cutout(images: Tensor, draws: Tensor) -> Tensor:
+    """Zero a box of half the height and width, centred anywhere."""
+    rows, columns = (
+        _span(side, (draw * (side + 1)).floor() - (side + 1) // 4, (side + 1) // 2)
+        for side, draw in zip(images.shape[2:], draws.T, strict=False)
+    )
+    return images * ~(rows[:, None, :, None] & columns[:, None, None, :])
+
+
+def flip(images: Tensor, draws: Tensor) -> Tensor:
+    """Mirror left to right, half the time."""
+    return torch.where(draws[:, 0, None, None, None] < 0.5, images.flip(3), images)
+
+
+def scale(images: Tensor, draws: Tensor) -> Tensor:
+    """Scale each axis by 1/1.2 to 1.2."""
+    factors = 1 / 1.2 + draws[:, :2] * (1.2 - 1 / 1.2)
+    return resample.stretch(images, factors, torch.zeros_like(factors))
+
+
+def rotate(images: Tensor, draws: Tensor) -> Tensor:
+    """Rotate by up to 15° either way."""
+    return resample.rotate(images, (draws[:, 0] * 2 - 1) * math.radians(15))
+
+
+def zoom(images: Tensor, draws: Tensor) -> Tensor:
+    """Enlarge a crop of 8 to 100% of the area, with an aspect ratio of 3/4 to 4/3."""
+    area, aspect = 0.08 + 0.92 * draws[:, 0], (4 / 3) ** (2 * draws[:, 1] - 1)
+    extent = torch.stack([area / aspect, area * aspect], 1).sqrt().clamp(max=1)
+    offset = (draws[:, 2:] - 0.5) * (1 - extent) * (_sides(images) - 1)
+    return resample.stretch(images, extent, offset)
+
+
+FAMILIES = {f.__name__: f for f in (colour, crop, cutout, flip, scale, rotate, zoom)}
+PUBLISHED = ("colour", "crop", "cutout", "flip", "scale", "rotate")
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """One of `families`, drawn anew on each call; or, when `chained`, all of them in turn."""
+
+    families: tuple[str, ...] = PUBLISHED
+    chained: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.families:
+            if name not in FAMILIES:
+                known = ", ".join(FAMILIES)
+                raise OptionError(f"unknown augmentation {name!r}; choose from {known}")
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Augment a batch for training: each image has its own parameters."""
+        return self._draw(len(images))(images)
+
+    def siamese(self) -> Callable[[Tensor], Tensor]:
+        """Draw one transform, which treats every image that it is ever given alike."""
+        return self._draw(1)
+
+    def chain(self, *families: str) -> "Augmentation":
+        """Apply these families in turn, less a flip or colour change that this one leaves out."""
+        unsafe = {"flip", "colour"} - set(self.families)
+        return Augmentation(tuple(name for name in families if name not in unsafe), chained=True)
+
+    def _draw(self, rows: int) -> Callable[[Tensor], Tensor]:
+        names = self.families
+        if names and not self.chained:
+            names = (names[int(torch.randint(len(names), ()))],)
+        draws = torch.rand(len(names), rows, 4)
+
+        def transform(images: Tensor) -> Tensor:
+            for name, numbers in zip(
+                names, send(draws.to(images.dtype), images.device), strict=True
+            ):
+                images = FAMILIES[name](images, numbers)
+            return images
+
+        return transform
+
+
+def mixup(images: Tensor, weight: float) -> tuple[Tensor, float]:
+    """Blend each image with the one before it. Also returns the share that is its own."""
+    return images.roll(1, 0).lerp(images, weight), weight
+
+
+def cutmix(images: Tensor, weight: float) -> tuple[Tensor, float]:
+    """Paste a box from the image before into each. Also returns the share that is its own."""
+    spans = []
+    for side in images.shape[2:]:
+        centre, reach = int(torch.randint(side, ())), int(side * math.sqrt(1 - weight)) // 2
+        spans.append(slice(max(0, centre - reach), min(side, centre + reach)))
+    mixed, box = images.clone(), images[:, :, spans[0], spans[1]]
+    mixed[:, :, spans[0], spans[1]] = box.roll(1, 0)
+    return mixed, 1 - box.numel() / images.numel()
+
+
+def _sides(images: Tensor) -> Tensor:
+    return send(torch.tensor(images.shape[2:], dtype=images.dtype), images.device)
+
+
+def _span(length: int, start: Tensor, size: int) -> Tensor:
+    offsets = torch.arange(length, device=start.device) - start[:, None]
+    return (offsets >= 0) & (offsets < size)

@@ -1,0 +1,93 @@
+"""Labelled images held as bytes, and served as normalised batches."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from dctoolkit.images.normalisation import ValueSpace
+from dctoolkit.images.resample import enlarge
+from dctoolkit.utils.hardware import CPU, send
+from dctoolkit.utils.units import Shape
+
+_STATISTICS_VALUES = 2**25  # a sample this large fixes the mean and deviation to three places
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Images:
+    """A view of some rows of a uint8 array, which may be memory-mapped."""
+
+    pixels: Tensor
+    rows: Tensor
+    labels: Tensor
+    """The class number of each of `rows`."""
+    num_classes: int
+    space: ValueSpace
+    size: tuple[int, int]
+    """The size of the images served. Smaller pixels are tiles, and are enlarged to it."""
+    device: torch.device = CPU
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def shape(self) -> Shape:
+        return (self.pixels.shape[1], *self.size)
+
+    @cached_property
+    def by_class(self) -> tuple[Tensor, ...]:
+        """The indices of each class's images."""
+        return self.labels.argsort(stable=True).split(self.counts)
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(self.labels.bincount(minlength=self.num_classes).tolist())
+
+    def take(self, indices: Tensor) -> Tensor:
+        """These images, normalised, on the device."""
+        rows = send(self.rows[indices], self.pixels.device)
+        pixels = send(self.pixels.index_select(0, rows), self.device)
+        return enlarge(self.space.normalise(pixels), self.size)
+
+    def choose(self, label: int, count: int) -> Tensor:
+        """The indices of up to `count` different images of a class, drawn at random."""
+        members = self.by_class[label]
+        return members[torch.randperm(len(members))[:count]]
+
+    def sample(self, label: int, count: int) -> Tensor:
+        """Up to `count` different images of a class, drawn at random."""
+        return self.take(self.choose(label, count))
+
+    def subset(self, indices: Tensor) -> Self:
+        return replace(self, rows=self.rows[indices], labels=self.labels[indices])
+
+    def to(self, device: torch.device) -> Self:
+        """Serve batches on a device. The bytes move there too if they leave most of it free."""
+        fits = device.type == "cuda" and self.pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        return replace(self, device=device, pixels=self.pixels.to(device) if fits else self.pixels)
+
+
+def measure(
+    pixels: Tensor, rows: Tensor, low: Sequence[float], high: Sequence[float]
+) -> ValueSpace:
+    """Find each channel's mean and deviation, on a fixed sample where the set is large."""
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    sample = pixels[rows[order[: max(1, _STATISTICS_VALUES // pixels[0].numel())]]]
+    levels = torch.arange(256, dtype=torch.float64)
+    means, deviations = [], []
+    for channel, start, end in zip(sample.unbind(1), low, high, strict=True):
+        # Counting bytes is exact, so the result does not depend on the number of threads.
+        shares = channel.flatten().bincount(minlength=256).double() / channel.numel()
+        mean = float(shares @ levels)
+        deviation = max(1.0, float(shares @ (levels - mean) ** 2) ** 0.5)
+        means.append(start + mean / 255 * (end - start))
+        deviations.append(deviation / 255 * (end - start))
+    return ValueSpace(low=tuple(low), high=tuple(high), mean=tuple(means), std=tuple(deviations))
+
+
+def digest(pixels: Tensor) -> str:
+    return hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()

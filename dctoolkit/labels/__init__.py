@@ -1,0 +1,1 @@
+"""What a student learns from: hard, teacher, cached or learned labels."""

@@ -1,0 +1,176 @@
+"""What a method is handed: the real images, and the means to optimise its part."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from dctoolkit.codecs import tiles as packing
+from dctoolkit.images.augment import Augmentation
+from dctoolkit.images.resample import enlarge
+from dctoolkit.images.store import Images
+from dctoolkit.method.sampling import balanced_batches, medoids
+from dctoolkit.method.task import Task
+from dctoolkit.networks.factory import NetworkSpec, build_network
+from dctoolkit.runtime.steps import Loops, Step
+from dctoolkit.runtime.trained import TrainedCache
+from dctoolkit.training import trainer
+from dctoolkit.training.recipe import Recipe
+
+Init = Literal["medoids", "real", "noise"]
+
+_ACCURACY_SAMPLE = 500
+_MEDOID_SHARE, _BALANCE_SHARE = 0.2, 0.15  # of the part's time, at most
+_SIMILARITY_NETWORK = "convnet:width=32,side=64"  # untrained; it tells which real images are alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One part of a task. Images here are normalised floats on `device`.
+
+    Under packing, a method works on tiles, factor² for each stored image; `enlarge` brings them to
+    full size. For plain images the tiles are the images, and `enlarge` and `shrink` do nothing.
+    """
+
+    task: Task
+    part: list[int]
+    """The numbers of this part's stored images."""
+    real: Images
+    augmentation: Augmentation
+    """The families that leave this data's classes as they are."""
+    prepared: Any = None
+    loops: Loops
+    trained: TrainedCache | None = None
+    note: Callable[[str], None]
+    """Tells the user one line."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.real.device
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """The class of each tile to be made, in ascending order."""
+        return torch.tensor(self._tile_labels, device=self.device)
+
+    @cached_property
+    def classes(self) -> dict[int, slice]:
+        """Each class in this part, and where its tiles lie."""
+        spans: dict[int, slice] = {}
+        for position, label in enumerate(self._tile_labels):
+            spans[label] = slice(spans[label].start if label in spans else position, position + 1)
+        return spans
+
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """Each class in this part, and how many tiles it has."""
+        return {label: span.stop - span.start for label, span in self.classes.items()}
+
+    @property
+    def _tile_labels(self) -> list[int]:
+        return [self.task.labels[i] for i in self.part for _ in range(self.task.factor**2)]
+
+    def steps(
+        self, count: int, *, share: float | None = None, stage: str | None = None, **state: Any
+    ) -> Iterator[Step]:
+        """Loop `count` times, or for the user's `steps`, or until the part's time is used.
+
+        Name everything that carries over between steps (tensors, networks, optimisers), and it is
+        checkpointed and restored. A tensor named `images` is clamped to valid pixels after each
+        step. Each step has its own seed for torch's global stream. `share` is how much of the
+        time left the loop may take: by default all of it, or half in `prepare`.
+        """
+        return self.loops(count, share=share, stage=stage, **state)
+
+    def seconds_left(self) -> float:
+        """The time that this part still has; infinite without a time budget."""
+        return self.loops.seconds_left()
+
+    def network(self, spec: NetworkSpec) -> nn.Module:
+        """A freshly initialised classifier for this data."""
+        network = build_network(spec, self.task.shape, self.task.num_classes)
+        return network.to(self.device, non_blocking=self.device.type == "cuda")
+
+    def initial(self, init: Init) -> Tensor:
+        """Starting tiles that require gradients. Real ones are all different images."""
+        if init == "noise":
+            tiles = self.shrink(torch.empty(len(self.labels), *self.task.shape)).normal_()
+            return self.real.space.clamp_(tiles.to(self.device)).requires_grad_()
+        return self.shrink(self.real.take(self._choose(init))).requires_grad_()
+
+    def _choose(self, init: Init) -> Tensor:
+        pools = [(self._candidates(label), count) for label, count in self.counts.items()]
+        if init != "medoids":
+            return torch.cat([pool[:count] for pool, count in pools])
+        network = self.network(_SIMILARITY_NETWORK)
+        seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
+        return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
+
+    def _candidates(self, label: int) -> Tensor:
+        """A class's images in random order; where parts share the class, this part's own."""
+        members, slots = self.real.by_class[label], self.task.counts[label]
+        first = bisect_left(self.task.labels, label)
+        start, end = (bisect_left(self.part, image) for image in (first, first + slots))
+        own = torch.tensor(self.part[start:end]) - first
+        members = members[torch.isin(torch.arange(len(members)) % slots, own)]
+        return members[torch.randperm(len(members))]
+
+    def batches(self, size: int, *, balanced: bool) -> Callable[[int, Step], Tensor]:
+        """A function that gives a class's real batch for a step. Call this before the loop.
+
+        Balanced batches each resemble their whole class, and take seconds to deal. A class with too
+        few images for that, or too little time, gets random ones.
+        """
+        dealt = {}
+        if balanced:
+            network = self.network(_SIMILARITY_NETWORK)
+            seconds = self.seconds_left() * _BALANCE_SHARE / len(self.classes)
+            dealt = {
+                c: balanced_batches(self.real, c, size, network, seconds) for c in self.classes
+            }
+
+        def batch(label: int, step: Step) -> Tensor:
+            if (rows := dealt.get(label)) is None:
+                return self.real.sample(label, size)
+            return self.real.take(rows[step.index % len(rows)])
+
+        return batch
+
+    def shrink(self, images: Tensor) -> Tensor:
+        return packing.shrink(images, self.task.factor)
+
+    def enlarge(self, tiles: Tensor) -> Tensor:
+        return enlarge(tiles, self.real.size)
+
+    def train(
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        *,
+        share: float | None = None,
+        stage: str,
+        cache: bool = False,
+    ) -> float:
+        """Train a classifier on the real images, as one checkpointed loop that workers share.
+
+        With `cache`, a later run with the same data, recipe and seed takes these weights instead.
+        Returns the share that it gets right in a sample of those same images.
+        """
+        loops, entry = self.loops, None
+        if cache and self.trained:
+            shards = max(2, loops.workers.size)
+            settings = (recipe, self.augmentation, loops.seed, loops.fixed_steps, shards)
+            entry = self.trained.entry(network, *settings, self.device.type)
+
+        def steps(count: int, **state: Any) -> Iterator[Step]:
+            return loops(count, entry, share=share, stage=stage, **state)
+
+        trainer.train(network, self.real, recipe, self.augmentation, steps, workers=loops.workers)
+        if entry and entry.found:
+            self.note(f"{stage}: taken from the cache (--restart trains it again).")
+        sample = self.real.subset(torch.randperm(len(self.real))[:_ACCURACY_SAMPLE])
+        return int(trainer.correct_by_class(network, sample).sum()) / len(sample)

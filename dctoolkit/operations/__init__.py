@@ -1,1 +1,0 @@
-"""What users ask for: compress, evaluate and export."""

@@ -1,0 +1,1 @@
+"""Running a loop: the step iterator, checkpoints and workers."""

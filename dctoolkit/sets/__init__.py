@@ -1,0 +1,1 @@
+"""The set, its file and its exports."""

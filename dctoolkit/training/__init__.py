@@ -1,0 +1,1 @@
+"""The one classifier trainer, and its recipe."""

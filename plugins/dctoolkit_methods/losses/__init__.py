@@ -1,0 +1,1 @@
+"""The methods' objectives: one pure loss to a file."""
