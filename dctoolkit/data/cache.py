@@ -19,7 +19,7 @@ from torch import Tensor
 from dctoolkit.data.decode import decode_files
 from dctoolkit.errors import DataError
 from dctoolkit.utils.progress import Progress
-from dctoolkit.utils.storage import decoded_folder, replacing
+from dctoolkit.utils.storage import cache_entry, replacing
 from dctoolkit.utils.units import format_bytes
 
 _DECODER_VERSION = 1  # raise this whenever the same files would decode to other pixels
@@ -53,8 +53,7 @@ def decode_once(
         file_bytes += status.st_size
         state.update(ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
 
-    decoded_folder().mkdir(parents=True, exist_ok=True)
-    entry = decoded_folder() / hashlib.sha256(os.fsencode(f"{owner}\0{size}")).hexdigest()[:32]
+    entry = cache_entry("decoded", owner, size)
     index, data = entry.with_suffix(".json"), entry.with_suffix(".bytes")
     with FileLock(entry.with_suffix(".lock")):
         record = json.loads(index.read_text()) if index.exists() and data.exists() else {}

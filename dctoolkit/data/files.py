@@ -44,6 +44,7 @@ def read_files(owner: Path, labelled: Iterable[tuple[str, str]], request: Reques
         classes=tuple(classes),
         digest=decoded.digest,
         skipped=tuple(failed),
+        keys=tuple(os.path.relpath(p, root) for p in paths if p not in decoded.failures),
     )
 
 

@@ -18,9 +18,9 @@ class TrainingData:
     fingerprint: str
 
 
-def cut(split: Split, holdout: float) -> TrainingData:
+def cut(split: Split, holdout: float, min_classes: int = 2) -> TrainingData:
     """Hold out a share of each class. The choice depends on no seed, so all runs share it."""
-    if len(split.classes) < 2:
+    if len(split.classes) < min_classes:
         raise DataError(f"the data has only one class, {split.classes[0]!r}; it needs two or more")
     held = torch.zeros(len(split.labels), dtype=torch.bool)
     if holdout:

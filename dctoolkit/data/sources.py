@@ -1,25 +1,45 @@
 """Recognise what the user passed as data."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch.utils.data import Dataset
 
+from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.array_files import idx_readers, npz_readers
 from dctoolkit.data.readers.datasets import read_dataset
 from dctoolkit.data.readers.folders import folder_readers
 from dctoolkit.data.readers.manifest import manifest_readers
 from dctoolkit.data.readers.named import NAMES, known_name, named_source
-from dctoolkit.data.split import Reader, Source
+from dctoolkit.data.split import Reader, Request, Source
 from dctoolkit.errors import DataError
 
 Data = str | os.PathLike[str] | Dataset[Any]
 
 
-def open_source(data: Data) -> Source:
+def open_source(data: Data, options: ReadOptions | None = None) -> Source:
     """A path that exists wins over a built-in name."""
+    source = _open(data)
+    return replace(source, options=options or ReadOptions(), sizes=partial(_sizes, source))
+
+
+def _sizes(source: Source) -> tuple[tuple[int, int], bool]:
+    from dctoolkit.data.readers.folders import stored_size
+
+    if (
+        source.location
+        and Path(source.location).is_dir()
+        and not idx_readers(Path(source.location))
+    ):
+        return stored_size(Path(source.location)), False
+    height, width = source.train(Request(skip_unreadable=True)).pixels.shape[2:]
+    return (height, width), True
+
+
+def _open(data: Data) -> Source:
     if not isinstance(data, str | os.PathLike):
         if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
             kind = type(data).__name__

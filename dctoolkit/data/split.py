@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from dctoolkit.data.options import ReadOptions
 from dctoolkit.utils.progress import Progress
 
 Label = int | str
@@ -21,6 +22,8 @@ class Request:
     skip_unreadable: bool = False
     ipc: int = 1
     """Only for refusing a job past the limits before its images are decoded."""
+    min_classes: int = 2
+    """Data with fewer is refused. A replay memory, which may meet one class alone, passes 1."""
     progress: Progress = field(default_factory=lambda: Progress(shown=False))
 
 
@@ -40,6 +43,7 @@ class Split:
     digest: str | None = None
     """Of the pixels, where a cache already knows it."""
     skipped: tuple[str, ...] = ()
+    keys: tuple[str, ...] | None = None
 
 
 Reader = Callable[[Request], Split]
@@ -54,3 +58,14 @@ class Source:
     test: Reader | None = None
     location: str | None = None
     """What opens it again: an absolute path or a built-in name. None for a Python object."""
+    options: ReadOptions = field(default_factory=ReadOptions)
+    sizes: Callable[[], tuple[tuple[int, int], bool]] = lambda: ((32, 32), True)
+
+    def native_size(self) -> tuple[int, int]:
+        """The training images' typical height and width, from a sample's headers."""
+        return self.sizes()[0]
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether the images are arrays of one size, which someone prepared for a network."""
+        return self.sizes()[1]

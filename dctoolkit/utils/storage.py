@@ -1,19 +1,43 @@
 """Where files go, and how they are written so that none is ever left half done."""
 
+import hashlib
 import os
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
-
 from dctoolkit.errors import OptionError
+
+ENTRY_PREFIX = "dctoolkit-"
 
 
 def cache_folder() -> Path:
     """The home of all that can be made again: `$DCTOOLKIT_CACHE`, or under torch's hub folder."""
-    return Path(os.environ.get("DCTOOLKIT_CACHE") or Path(torch.hub.get_dir(), "dctoolkit"))
+    if chosen := os.environ.get("DCTOOLKIT_CACHE"):
+        return Path(chosen).expanduser()
+    # `torch.hub.get_dir()` would cost an import of torch, unless the caller has one already.
+    if hub := sys.modules.get("torch.hub"):
+        return Path(hub.get_dir(), "dctoolkit")
+    home = os.environ.get("TORCH_HOME") or Path(
+        os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch"
+    )
+    return Path(home, "hub", "dctoolkit").expanduser()
+
+
+def cache_entry(kind: str, *key: object, suffix: str = "") -> Path:
+    """Where to keep a file, or a folder of files, that `repr(key)` identifies.
+
+    Its name marks it as ours, so `dctoolkit cache` lists it under `kind` and can clear it:
+
+        with replacing(cache_entry("features", fingerprint, model, suffix=".npy")) as temporary: ...
+    """
+    folder = cache_folder() / kind
+    with suppress(OSError):  # a read-only cache is the writer's to report
+        folder.mkdir(parents=True, exist_ok=True)
+    name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+    return folder / f"{ENTRY_PREFIX}{name}{suffix}"
 
 
 def decoded_folder() -> Path:
