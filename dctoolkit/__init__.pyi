@@ -29,6 +29,11 @@ from .method.protocol import Outline as Outline
 from .method.run import Init as Init
 from .method.run import Run as Run
 from .method.task import Task as Task
+from .networks.architectures import check_architecture as check_architecture
+from .networks.backbone import DEFAULT_BACKBONE as DEFAULT_BACKBONE
+from .networks.backbone import Backbone as Backbone
+from .networks.backbone import BackboneSpec as BackboneSpec
+from .networks.backbone import load_backbone as load_backbone
 from .networks.bn_vit import to_bn_vit as to_bn_vit
 from .networks.factory import NetworkSpec as NetworkSpec
 from .networks.factory import build_network as build_network
@@ -38,6 +43,10 @@ from .networks.fitted import Fitting as Fitting
 from .networks.passes import embed as embed
 from .networks.passes import in_chunks as in_chunks
 from .networks.passes import predict as predict
+from .networks.pretrained import IMAGENET as IMAGENET
+from .networks.pretrained import Pretrained as Pretrained
+from .networks.pretrained import Statistics as Statistics
+from .networks.zoo import is_pretrained as is_pretrained
 from .runtime.steps import Step as Step
 from .sets.condensed import CondensedSet as CondensedSet
 from .sets.condensed import load as load

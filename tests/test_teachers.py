@@ -187,6 +187,7 @@ def test_a_published_teacher_by_name(library, monkeypatch, tmp_path, no_sockets)
     """The libraries' own entry points are used, with random weights in place of the download."""
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained=0, **k: create(name, **k))
+    monkeypatch.setattr("dctoolkit.networks.pretrained._cached", lambda model: {})
     monkeypatch.setattr(
         models.ResNet18_Weights, "get_state_dict", lambda *_, **__: models.resnet18().state_dict()
     )
@@ -241,6 +242,7 @@ def test_a_layer_norm_vit_is_converted():
 def test_a_published_vit_is_converted_and_squeezed(monkeypatch, tmp_path):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained=0, **k: create(name, **k))
+    monkeypatch.setattr("dctoolkit.networks.pretrained._cached", lambda model: {})
     made = recover(digits(0, 1)[:8], teacher="bnvit/test_vit.r160_in1k", teacher_epochs=1)
     made.save(tmp_path / "set")
     images = torch.randn(2, 1, 8, 8)

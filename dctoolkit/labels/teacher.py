@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit.errors import OptionError
-from dctoolkit.networks.factory import ARCHITECTURES, is_known
+from dctoolkit.networks.architectures import check_architecture
 from dctoolkit.networks.passes import predict
 from dctoolkit.training.recipe import Recipe
 from dctoolkit.utils.checks import require_positive
@@ -44,18 +43,8 @@ class Teacher:
     def __post_init__(self) -> None:
         require_positive(temperature=self.temperature)
         if self.ahead is None:
-            self.check_architecture(self.architecture)
+            check_architecture(self.architecture)
         self.network.eval().requires_grad_(False).load_state_dict(self.weights())
-
-    @staticmethod
-    def check_architecture(name: str | None) -> None:
-        """Opening a file must run no code of a user's, so a teacher has a known architecture."""
-        if not is_known(name):
-            known = ", ".join(ARCHITECTURES)
-            raise OptionError(
-                f"a teacher must be one of {known}, timm/NAME, torchvision/NAME or bnvit/NAME, "
-                f"not {name!r}"
-            )
 
     def weights(self) -> dict[str, Tensor]:
         """The tensors as they are stored. Norm layers' small vectors keep their precision."""

@@ -1,86 +1,30 @@
-"""Build a network from its name, or from the user's own factory."""
+"""Build a classifier from its name, or from the user's own factory."""
 
-import inspect
-import pkgutil
-from collections.abc import Callable
-from functools import cache, partial
-
-import torch
 from torch import nn
 
-from dctoolkit.errors import OptionError
-from dctoolkit.networks import classic, zoo
-from dctoolkit.networks.bn_vit import bnvit
-from dctoolkit.networks.convnet import ConvNet
+from dctoolkit.networks.architectures import ARCHITECTURES as ARCHITECTURES
+from dctoolkit.networks.architectures import NetworkSpec as NetworkSpec
+from dctoolkit.networks.architectures import build_untrained
+from dctoolkit.networks.architectures import has_batch_norm as has_batch_norm
+from dctoolkit.networks.architectures import is_known as is_known
+from dctoolkit.networks.backbone import load_backbone
+from dctoolkit.networks.zoo import is_pretrained
 from dctoolkit.utils.units import Shape
-
-Factory = Callable[[Shape, int], nn.Module]
-NetworkSpec = str | Factory
-"""`name`, `name:key=value,...`, `timm/name`, `module:function`, or a `Factory`."""
-
-ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
-    "convnet": ConvNet,
-    "mlp": classic.mlp,
-    "lenet": classic.lenet,
-    "alexnet": classic.alexnet,
-    "vgg11": classic.vgg11,
-    **{f"resnet{depth}": partial(classic.resnet, depth) for depth in (18, 50, 101)},
-    "bnvit": bnvit,
-    "smallnet": classic.smallnet,
-}
 
 
 def build_network(spec: NetworkSpec, shape: Shape, classes: int) -> nn.Module:
-    """A freshly initialised classifier, drawn from torch's global random stream."""
-    if isinstance(spec, nn.Module):
-        raise OptionError(
-            "pass a function of (shape, classes) that builds a network, not a network"
-        )
-    network = (_factory(spec) if isinstance(spec, str) else spec)(shape, classes)
-    if not isinstance(network, nn.Module):
-        raise OptionError(f"a network factory returned {type(network).__name__}, not an nn.Module")
-    if is_known(spec) and not getattr(network, "interleave", False):
-        network.to(memory_format=torch.channels_last)
-    return network
+    """A new classifier, drawn from torch's global random stream.
 
+    Args:
+        spec: A name such as `convnet:width=32` or `timm/resnet18`, or a function of
+            `(shape, classes)`. A name with a tag, such as `timm/resnet18.a1_in1k`, gives the
+            pretrained network with a new head.
+        shape: The (channels, height, width) of the normalised images that it will take.
+        classes: How many logits it gives.
 
-def is_known(spec: object) -> bool:
-    """Whether building it runs only the code of this package, timm and torchvision."""
-    if not isinstance(spec, str):
-        return False
-    return spec.partition(":")[0] in ARCHITECTURES or zoo.is_zoo_name(spec)
-
-
-def has_batch_norm(network: nn.Module) -> bool:
-    return any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules())
-
-
-@cache
-def _factory(spec: str) -> Factory:
-    if zoo.is_zoo_name(spec):
-        return partial(zoo.build, spec)
-    name, _, settings = spec.partition(":")
-    if name not in ARCHITECTURES:
-        return _import_factory(spec)
-    known = list(inspect.signature(ARCHITECTURES[name]).parameters)[2:]
-    options: dict[str, int | str] = {}
-    for setting in filter(None, settings.split(",")):
-        key, _, value = (piece.strip() for piece in setting.partition("="))
-        if key not in known:
-            raise OptionError(
-                f"{name} has no setting {key!r}; it has: {', '.join(known) or 'none'}"
-            )
-        options[key] = int(value) if value.isdecimal() and len(value) < 10 else value
-    return partial(ARCHITECTURES[name], **options)
-
-
-def _import_factory(spec: str) -> Factory:
-    if ":" not in spec:
-        known = ", ".join(ARCHITECTURES)
-        raise OptionError(
-            f"unknown network {spec!r}; use {known}, timm/NAME or package.module:function"
-        )
-    try:
-        return pkgutil.resolve_name(spec)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise OptionError(f"cannot import {spec!r} from the PYTHONPATH: {error}") from error
+    Example:
+        >>> network = build_network("convnet", (3, 32, 32), 10)
+    """
+    if isinstance(spec, str) and is_pretrained(spec):
+        return load_backbone(spec).suited_to(shape[1:]).classifier(classes)
+    return build_untrained(spec, shape, classes)

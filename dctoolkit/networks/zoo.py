@@ -16,6 +16,12 @@ def is_zoo_name(name: str) -> bool:
     return re.fullmatch("(timm|torchvision|bnvit)/[a-z0-9_]+", name) is not None
 
 
+def is_pretrained(spec: object) -> bool:
+    """Whether it is a name with the tag of published weights, as `timm/resnet18.a1_in1k` is."""
+    tagged = r"(timm|torchvision)/[a-z0-9_]+\.[\w-]+"
+    return isinstance(spec, str) and re.fullmatch(tagged, spec) is not None
+
+
 def build(name: str, shape: Shape, classes: int) -> nn.Module:
     import timm  # both take seconds to import, and most runs never need them
     from torchvision import models

@@ -13,6 +13,7 @@ from dctoolkit.errors import FileFormatError
 from dctoolkit.labels.cached import StoredLabels
 from dctoolkit.labels.crop_table import CropTable
 from dctoolkit.labels.teacher import Teacher
+from dctoolkit.networks.architectures import check_architecture
 from dctoolkit.networks.factory import build_network
 from dctoolkit.networks.fitted import Fitted
 from dctoolkit.sets.metadata import LabelsRecord, Metadata, TeacherRecord, parse, to_json
@@ -110,7 +111,7 @@ def _checked(
 
 
 def _rebuild(record: TeacherRecord, tensors: dict[str, Tensor], metadata: Metadata) -> Teacher:
-    Teacher.check_architecture(record.architecture)
+    check_architecture(record.architecture)
     weights, fitting = _under(_TEACHER, tensors), record.fitting
     _, channels, height, width = tensors["images"].shape
     shape, classes = (channels, height, width), len(metadata.classes)

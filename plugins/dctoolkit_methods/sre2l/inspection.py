@@ -6,9 +6,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from dctoolkit import Fitted, Fitting, OptionError, Run, Shape, build_network, predict
+from dctoolkit import (
+    IMAGENET,
+    Fitted,
+    Fitting,
+    OptionError,
+    Pretrained,
+    Run,
+    Shape,
+    Statistics,
+    build_network,
+    predict,
+)
 from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps, relative_distance
-from dctoolkit_methods.sre2l.pretrained import IMAGENET, Pretrained, Statistics
 
 Affine = tuple[Sequence[float], Sequence[float]]
 """A scale and a shift."""

@@ -14,15 +14,16 @@ from dctoolkit import (
     Fitted,
     OptionError,
     Outline,
+    Pretrained,
     Recipe,
     Run,
-    Teacher,
+    Statistics,
+    check_architecture,
     require_positive,
 )
 from dctoolkit_methods.losses.batch_norm_distance import statistics_layers
-from dctoolkit_methods.sre2l import class_names, inspection, pretrained
+from dctoolkit_methods.sre2l import class_names, inspection
 from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, Names, read_names
-from dctoolkit_methods.sre2l.pretrained import Pretrained, Statistics
 
 SQUEEZE_SHARE = 0.6  # of the time
 _PUBLISHERS = ("timm/", "torchvision/")
@@ -92,7 +93,7 @@ class Squeeze:
     def _untrained(self, run: Run, name: str) -> tuple[nn.Module, str | None]:
         found = self._by_name
         if found is None:
-            Teacher.check_architecture(name)
+            check_architecture(name)
             return _with_batch_norm(run.network(name), name), name
         found.network.reset_classifier(run.task.num_classes)  # type: ignore[operator]
         fitting = replace(
@@ -125,12 +126,15 @@ class Squeeze:
 
     def _open(self, run: Run) -> Pretrained:
         if isinstance(self.teacher, Path):
+            if self.teacher_architecture is None:
+                name = self.teacher.name
+                raise OptionError(f"name the architecture of {name} with --teacher-architecture")
             channels, *size = run.task.shape
             rows, columns = (self.teacher_size or side for side in size)
             shape = (channels, rows, columns)
-            return pretrained.from_file(self.teacher, self.teacher_architecture, shape)
+            return Pretrained.from_file(self.teacher, self.teacher_architecture, shape)
         if isinstance(self.teacher, nn.Module):
-            return pretrained.from_module(self.teacher, self.teacher_architecture)
+            return Pretrained.from_module(self.teacher, self.teacher_architecture)
         assert self._by_name
         return self._by_name
 
@@ -166,7 +170,7 @@ class Squeeze:
     @cached_property
     def _by_name(self) -> Pretrained | None:
         name = self.teacher if isinstance(self.teacher, str) else ""
-        return pretrained.by_name(name) if name.startswith((*_PUBLISHERS, "bnvit/")) else None
+        return Pretrained.by_name(name) if name.startswith((*_PUBLISHERS, "bnvit/")) else None
 
     def _statistics(self) -> Statistics | None:
         if self.teacher_mean is None and self.teacher_std is None:
