@@ -12,6 +12,7 @@ import dctoolkit
 from benchmarks.harness import Results
 from benchmarks.plain import PlainConvNet
 from dctoolkit.images.store import Images, measure
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.training.trainer import train
 from dctoolkit.utils.hardware import CPU, choose_device, has_fast_bfloat16
@@ -53,7 +54,14 @@ def our_rate() -> float:
         pixels=pixels, rows=rows, labels=rows % 10, num_classes=10, space=space, size=(32, 32)
     )
     network, recipe = dctoolkit.build_network("convnet", SHAPE, 10), dctoolkit.Recipe(epochs=6)
-    work = partial(train, network, data, recipe, dctoolkit.Augmentation(), Loops(seed=0))
+    work = partial(
+        train,
+        network,
+        data,
+        recipe.with_default(dctoolkit.Augmentation()),
+        HardLabels(),
+        Loops(seed=0),
+    )
     return IMAGES * recipe.epochs / median_seconds(work, 5)
 
 

@@ -1,6 +1,5 @@
-from .codecs.tiles import coarsened as coarsened
-from .codecs.tiles import pack as pack
-from .compression.compress import check_options as check_options
+from .codecs.tiles import Tiles as Tiles
+from .compression.choose_method import check_options as check_options
 from .compression.compress import compress as compress
 from .compression.importing import import_set as import_set
 from .compression.relabel import relabel as relabel
@@ -11,6 +10,7 @@ from .errors import DivergenceError as DivergenceError
 from .errors import FileFormatError as FileFormatError
 from .errors import OptionError as OptionError
 from .errors import PluginError as PluginError
+from .errors import TimeBudgetError as TimeBudgetError
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.fit import accuracy as accuracy
@@ -20,12 +20,15 @@ from .evaluation.results import Evaluation as Evaluation
 from .evaluation.validation import held_out as held_out
 from .images.augment import Augmentation as Augmentation
 from .images.store import Images as Images
+from .labels.base import Labels as Labels
+from .labels.base import soft_loss as soft_loss
 from .labels.teacher import LabelCache as LabelCache
 from .labels.teacher import Teacher as Teacher
-from .labels.teacher import soft_loss as soft_loss
 from .method.hooks import hookimpl as hookimpl
 from .method.protocol import Method as Method
 from .method.protocol import Outline as Outline
+from .method.protocol import Preview as Preview
+from .method.protocol import Result as Result
 from .method.run import Init as Init
 from .method.run import Run as Run
 from .method.task import Task as Task
@@ -53,6 +56,7 @@ from .sets.condensed import load as load
 from .sets.crops import Crops as Crops
 from .sets.export import export as export
 from .training.recipe import Recipe as Recipe
+from .training.snapshots import Snapshots as Snapshots
 from .utils.checks import require_positive as require_positive
 from .utils.progress import Progress as Progress
 from .utils.storage import cache_folder as cache_folder

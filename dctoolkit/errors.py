@@ -11,6 +11,22 @@ class OptionError(DCToolkitError, ValueError):
     """An argument or a method's option is unknown or out of range."""
 
 
+class TimeBudgetError(OptionError):
+    """The time is too short to optimise every class. `enough` is seconds that will do."""
+
+    def __init__(self, given: float, enough: float, classes: int) -> None:
+        super().__init__(given, enough, classes)
+        self.enough = enough
+
+    def __str__(self) -> str:
+        given, enough, classes = self.args
+        flag = f"{enough // 60:.0f}m" if enough % 60 == 0 else f"{enough:.0f}s"
+        return (
+            f"{given:g} s is too short to optimise all {classes:,} classes on this machine; "
+            f"give it --time {flag}, or use fewer or smaller images"
+        )
+
+
 class DataError(DCToolkitError):
     """The real images cannot be read or used."""
 

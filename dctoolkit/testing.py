@@ -1,5 +1,6 @@
 """Conformance checks for a method, which its author runs with pytest:
 
+from dctoolkit.method.protocol import Result
 from dctoolkit.testing import MethodChecks
 
 class TestMine(MethodChecks):
@@ -55,11 +56,12 @@ class MethodChecks:
         kind = registry.load_method(self.method) if isinstance(self.method, str) else self.method
         condense = kind.condense
 
-        def checked(method: Method, run: Any) -> torch.Tensor:
-            tiles = condense(method, run)
+        def checked(method: Method, run: Any) -> Any:
+            result = condense(method, run)
+            tiles = result.images if isinstance(result, Result) else result
             beyond = (run.real.space.clamp_(tiles.detach().clone()) - tiles.detach()).abs().max()
             _require(bool(beyond < 1e-3), "returns pixels out of range; name its tensor `images`")
-            return tiles
+            return result
 
         with mock.patch.object(kind, "condense", checked):
             self._make()
@@ -118,6 +120,7 @@ def _make(method: str | type[Method], data: TensorDataset, given: dict[str, Any]
         "steps": 4,
         "augment": "crop,flip",
         "device": "cpu",
+        "workers": 1,
         "progress": False,
     }
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, DCTOOLKIT_CACHE=cache):
@@ -150,14 +153,14 @@ def _stopped_after(saves: int) -> Iterator[None]:
     """Save at every step, and press Ctrl-C just after one of the saves."""
     save, count = Checkpoint.save, itertools.count(1)
 
-    def save_and_stop(checkpoint: Checkpoint, key: str, state: dict[str, Any]) -> None:
-        save(checkpoint, key, state)
+    def save_and_stop(checkpoint: Checkpoint) -> None:
+        save(checkpoint)
         if next(count) == saves:
             raise KeyboardInterrupt
 
     with (
         mock.patch.object(steps, "_TICK_SECONDS", 0),
-        mock.patch.multiple(Checkpoint, save=save_and_stop, due=lambda _: True),
+        mock.patch.multiple(Checkpoint, save=save_and_stop, is_due=lambda _: True),
     ):
         yield
 

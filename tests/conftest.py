@@ -15,15 +15,15 @@ import dctoolkit
 from dctoolkit.cli import main
 from dctoolkit.evaluation import protocols
 from dctoolkit.runtime.steps import Loops
-from dctoolkit.utils.storage import teachers_folder
+from dctoolkit.utils.storage import cache_folder
 
 # Avalanche and NNI write in the home folder, from the moment that they are imported.
 os.environ["HOME"] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
-    os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
+# One worker unless a test asks for more: what a test patches or records lives in this process.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -38,7 +38,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_cached_teacher():
-    shutil.rmtree(teachers_folder(), ignore_errors=True)
+    shutil.rmtree(cache_folder() / "teachers", ignore_errors=True)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import dctoolkit
 from dctoolkit.data.sources import open_source
 from dctoolkit.data.split import Request
 from dctoolkit.method import registry
+from dctoolkit.sets.header import BLANK, sealed
 
 METHODS = [name for name in registry.method_names() if registry.packages_of(name) == ["dctoolkit"]]
 
@@ -57,5 +58,6 @@ def rewritten(source, target, change):
         header = json.loads(file.metadata()["dctoolkit"])
     tensors = safetensors.torch.load(source.read_bytes())
     change(header, tensors)
-    target.write_bytes(safetensors.torch.save(tensors, {"dctoolkit": json.dumps(header)}))
+    text = json.dumps(header | {"checksum": BLANK}, separators=(",", ":"))
+    target.write_bytes(sealed(safetensors.torch.save(tensors, {"dctoolkit": text})))
     return target

@@ -10,9 +10,7 @@ from dctoolkit.compression.job import Job
 from dctoolkit.data.holdout import cut
 from dctoolkit.method.registry import load_method
 from dctoolkit.runtime import steps
-from dctoolkit.runtime.checkpoint import Checkpoint
 from dctoolkit.training import trainer
-from dctoolkit.utils.progress import Progress
 
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
@@ -27,18 +25,16 @@ def test_no_step_reads_a_value_back_or_mixes_devices(name, monkeypatch):
     monkeypatch.setattr(trainer, "correct_by_class", lambda _, data: torch.tensor(len(data)))
     monkeypatch.setattr(Teacher, "weights", lambda self: self.network.state_dict())
     real = cut(read([(torch.rand(3, 8, 8), n % 2) for n in range(8)]), 0).real
+    method = load_method(name)(init="real", **BRIEF.get(name, {}))
+    task = Task(shape=real.shape, ipc=2, real_counts=real.counts, device="cuda")
     job = Job(
-        method=load_method(name)(init="real", **BRIEF.get(name, {})),
-        task=Task(shape=real.shape, ipc=2, factor=1, real_counts=real.counts),
+        method=getattr(method, "resolve", lambda _: method)(task),
+        task=task,
         real=real.to(torch.device("meta")),
         augmentation=Augmentation(chained=True),
         seed=0,
-        steps=None,
-        deadline=None,
-        checkpoint=Checkpoint(),
-        progress=Progress(shown=False),
     )
-    run = job._run("part", job._parts()[0], job._prepare(), fixed_steps=4)
+    run = job.run("part", job.parts[0], job.prepare()[0], fixed_steps=4)
     assert job.method.condense(run).device.type == "meta"
     assert run.loops.history.steps == 4
 

@@ -16,6 +16,7 @@ from dctoolkit.data.holdout import cut
 from dctoolkit.evaluation.evaluator import random_control
 from dctoolkit.evaluation.protocols import protocol_for
 from dctoolkit.evaluation.results import Comparison, Estimate, Score
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.training.trainer import train
 
@@ -62,7 +63,13 @@ def test_the_trainer_equals_a_plain_loop(taught, soft):
     ours = dctoolkit.build_network("convnet:width=8", data.shape, 10)
     plain = copy.deepcopy(ours)
     ours.cpu_chunk = 6
-    train(ours, data, Recipe(epochs=4), Augmentation(()), Loops(seed=0), teacher)
+    train(
+        ours,
+        data,
+        Recipe(epochs=4, augmentation=Augmentation(())),
+        teacher or HardLabels(),
+        Loops(seed=0),
+    )
 
     images = taught.normalise(taught.images / 255)
     optimiser = torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
@@ -90,7 +97,9 @@ def test_a_teacher_labels_each_crop_that_the_student_sees(taught):
             lambda _, x, name=name: seen.setdefault(name, []).append(x[0])
         )
     recipe = replace(teacher.student, epochs=3)
-    train(student, taught.training_images, recipe, Augmentation(), Loops(seed=0), teacher)
+    train(
+        student, taught.training_images, recipe.with_default(Augmentation()), teacher, Loops(seed=0)
+    )
     assert len({batch.sum().item() for batch in seen["student"]}) == 3
     assert torch.equal(torch.cat(seen["teacher"]), torch.cat(seen["student"]))
 

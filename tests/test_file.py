@@ -14,8 +14,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 import dctoolkit
-from dctoolkit import FileFormatError, OptionError
-from dctoolkit.codecs import tiles as packing
+from dctoolkit import FileFormatError, OptionError, Tiles
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +84,23 @@ def test_a_full_disk_leaves_the_old_file(small, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.parametrize("place", [slice(-40, None), slice(-1, None), b'seed\\":'])
+def test_a_changed_byte_is_refused_by_the_checksum(small, tmp_path, place):
+    small.save(tmp_path / "set")
+    data = bytearray((tmp_path / "set").read_bytes())
+    if isinstance(place, bytes):
+        place = slice(data.index(place) + len(place), data.index(place) + len(place) + 1)
+    data[place] = bytes(byte ^ 1 for byte in data[place])
+    (tmp_path / "set").write_bytes(data)
+    with pytest.raises(FileFormatError, match="checksum"):
+        dctoolkit.load(tmp_path / "set")
+
+
+def test_a_record_that_lacks_a_newer_field_takes_its_default(taught, saved, tmp_path):
+    older = rewritten(saved, tmp_path / "old", lambda h, t: h["teacher"]["student"].pop("warmup"))
+    assert dctoolkit.load(older).teacher.student == taught.teacher.student
+
+
 def test_foreign_and_cut_off_files(saved, tmp_path):
     foreign = safetensors.torch.save({"weight": torch.zeros(2)})
     for data in (b"", b"text", pickle.dumps([1]), foreign, saved.read_bytes()[:-1]):
@@ -96,7 +112,7 @@ def test_foreign_and_cut_off_files(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h, t: h.update(format_version=3), "version 3.*upgrade"),
+        (lambda h, t: h.update(format_version=4), "version 4.*upgrade"),
         (lambda h, t: h.update(factor=10**9), "factor"),
         (lambda h, t: h.update(classes=["a"], label_values=None), "label has no class"),
         (lambda h, t: h["normalisation"].update(std=[0]), "std > 0"),
@@ -147,9 +163,9 @@ def test_any_metadata_gives_a_working_set_or_a_clear_error(saved, data):
 @given(st.integers(1, 4), st.integers(4, 13), st.integers(4, 13), st.integers(1, 3))
 def test_unpacking_undoes_packing(factor, height, width, count):
     tiles = torch.rand(count * factor**2, 2, height // factor, width // factor)
-    images = packing.pack(tiles, factor, (height, width))
+    images = Tiles(factor).write(tiles, (height, width))["images"]
     assert images.shape == (count, 2, height, width)
-    assert torch.equal(packing.unpack(images, factor), tiles)
+    assert torch.equal(Tiles(factor).read({"images": images}), tiles)
 
 
 def test_tiles_lie_row_by_row_and_are_enlarged_on_load():

@@ -1,7 +1,7 @@
 """Every method that ships, through the public API."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -52,7 +52,7 @@ def accuracy(made):
 )
 def test_each_method_learns_digits_from_noise(method, options):
     made = dctoolkit.compress("digits", method, init="noise", **({"ipc": 1} | options))
-    assert accuracy(replace(made, teacher=None)) > 45  # noise itself scores 10
+    assert accuracy(made.with_hard_labels()) > 45  # noise itself scores 10
 
 
 @pytest.mark.parametrize("method", ["herding", "kcenter", "dm", "dsa", "dc", "mosaic"])
@@ -111,8 +111,8 @@ def test_dm_chooses_its_unset_options_by_ipc(ipc):
 
 
 def test_batch_norm_couples_the_classes_in_dm():
-    task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(9, 9))
-    assert DM().split(task) == [[0, 1], [2, 3]]
+    task = Task(shape=(1, 8, 8), ipc=2, real_counts=(9, 9))
+    assert DM().resolve(task).split(task) == [[0, 1], [2, 3]]
     assert DM(network="convnet:norm=batch").split(task) == [[0, 1, 2, 3]]
 
 

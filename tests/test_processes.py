@@ -66,7 +66,7 @@ def in_a_child(function, *arguments):
 def compress_until_killed(method, options, output, renames):
     """Save at every step, and die just before a written file is renamed into place."""
     torch.set_num_threads(1)
-    steps._TICK_SECONDS, Checkpoint.due = 0, lambda self: True
+    steps._TICK_SECONDS, Checkpoint.is_due = 0, lambda self: True
     rename, count = Path.replace, itertools.count(1)
 
     def rename_or_die(path, target):

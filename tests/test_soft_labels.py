@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("short_verdicts")
 
 def with_student(made, **changes):
     return replace(
-        made, teacher=replace(made.teacher, student=replace(made.teacher.student, **changes))
+        made, labeller=replace(made.teacher, student=replace(made.teacher.student, **changes))
     )
 
 
@@ -74,7 +74,7 @@ def test_top_k_is_a_twentieth_of_the_logits_at_1000_classes(tmp_path):
     network[-1].weight.data *= 100
     student = Recipe(augmentation=Augmentation(("zoom", "flip"), chained=True), mixing="cutmix")
     made = replace(
-        made, teacher=Teacher(network=network, architecture="mlp", temperature=4, student=student)
+        made, labeller=Teacher(network=network, architecture="mlp", temperature=4, student=student)
     )
     dctoolkit.relabel(made, 2, top_k=10).save(tmp_path / "top")
     top = dctoolkit.load(tmp_path / "top")

@@ -9,7 +9,7 @@ from helpers import pick
 
 import dctoolkit
 from dctoolkit import DCToolkitWarning, OptionError
-from dctoolkit.runtime.checkpoint import Checkpoint, discard
+from dctoolkit.runtime.checkpoint import Checkpoint, claimed, clear
 
 
 @pytest.fixture
@@ -83,14 +83,14 @@ def interrupted(monkeypatch, saves, *args, **options):
     """Compress with a checkpoint at every step, stopping right after save number `saves`."""
     save, count = Checkpoint.save, iter(range(1, 10**6))
 
-    def save_and_stop(self, key, state):
-        save(self, key, state)
+    def save_and_stop(self):
+        save(self)
         if next(count) == saves:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr("dctoolkit.runtime.steps._TICK_SECONDS", 0)
-        patch.setattr(Checkpoint, "due", lambda self: True)
+        patch.setattr(Checkpoint, "is_due", lambda self: True)
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             dctoolkit.compress(*args, **options)
@@ -118,9 +118,11 @@ def test_two_runs_are_never_mixed(tmp_path, monkeypatch):
 def test_a_folder_in_use_is_refused_and_discarding_spares_other_files(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     first = Checkpoint(tmp_path)
-    with first.opened({}):
-        first.save("part0", {})
+    with claimed(tmp_path), first.opened({}):
+        first.hold("part0", {})
+        first.save()
         with pytest.raises(OptionError, match="another run is using"):
             pick("digits", checkpoint=tmp_path)
-    discard(tmp_path)
+    with claimed(tmp_path):
+        clear(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

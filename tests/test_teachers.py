@@ -94,7 +94,7 @@ def test_a_module_is_left_alone_and_its_labels_are_stored(expert, tmp_path):
     made = recover(digits(1, 4), teacher=expert, label_epochs=3)
     torch.testing.assert_close(expert.state_dict(), before, atol=0, rtol=0)
     assert all(weight.requires_grad for weight in expert.parameters())
-    assert (made.teacher, made.stored_labels.logits.shape) == (None, (3, 2, 2))
+    assert (made.teacher, made.labeller.logits.shape) == (None, (3, 2, 2))
     assert_labels_as(
         expert, recover(digits(1, 4), teacher=expert, teacher_architecture="smallnet"), [1, 4]
     )
@@ -212,7 +212,7 @@ def test_a_teacher_that_load_could_not_rebuild_stores_its_labels(tmp_path):
     with pytest.raises(OptionError, match="cannot be rebuilt"):
         recover(None, teacher=network, teacher_architecture="torchvision/regnet_y_400mf", **options)
     recover(None, teacher=network, label_epochs=1, **options).save(tmp_path / "set")
-    assert dctoolkit.load(tmp_path / "set").stored_labels.logits.shape == (1, 2, 2)
+    assert dctoolkit.load(tmp_path / "set").labeller.logits.shape == (1, 2, 2)
 
 
 def test_a_bn_vit_goes_through_squeeze_recover_and_relabel(tmp_path):
@@ -224,7 +224,7 @@ def test_a_bn_vit_goes_through_squeeze_recover_and_relabel(tmp_path):
     guesses = made.teacher.logits(made.normalise(made.images / 255)).argmax(1)
     assert (guesses == made.labels).float().mean() > 0.6
     assert dctoolkit.evaluate(made, model="mlp", seeds=1, control=False).accuracy.mean > 20
-    assert crops.stored_labels.logits.shape == (1, 30, 10)
+    assert crops.labeller.logits.shape == (1, 30, 10)
 
 
 def test_a_layer_norm_vit_is_converted():

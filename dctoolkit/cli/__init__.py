@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from dctoolkit.cli.cache import cache
 from dctoolkit.cli.compare import compare
 from dctoolkit.cli.compress import compress
 from dctoolkit.cli.evaluate import evaluate
-from dctoolkit.cli.files import cache, export, info
+from dctoolkit.cli.files import export, info
 from dctoolkit.cli.importing import import_
 from dctoolkit.cli.methods import methods
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning

@@ -9,11 +9,17 @@ from typing import Any
 import click
 
 import dctoolkit
-from dctoolkit.cli import flags
+from dctoolkit.cli import data_flags, flags
 from dctoolkit.method import registry
 from dctoolkit.method.options import Option, options_of, preset_values
 from dctoolkit.utils.progress import printable
-from dctoolkit.utils.units import format_bytes, format_duration, format_shape, format_sizes
+from dctoolkit.utils.units import (
+    format_bytes,
+    format_duration,
+    format_shape,
+    format_sizes,
+    parse_bytes,
+)
 
 
 class MethodCommand(click.Command):
@@ -25,10 +31,12 @@ class MethodCommand(click.Command):
         given, _, _ = self.make_parser(probe).parse_args(list(args))
         named = given.get("method")
         if isinstance(named, str) or "--help" not in args:
-            name = named if isinstance(named, str) else registry.default_method()
-            method = registry.load_method(name)
-            paper = preset_values(method, "paper")
-            ctx.meta["flags"] = [_flag(name, option, paper) for option in options_of(method)]
+            flags_by_name: dict[str, click.Option] = {}
+            for name in [named] if isinstance(named, str) else registry.default_names():
+                method = registry.load_method(name)
+                paper = preset_values(method, "paper")
+                flags_by_name |= {o.name: _flag(name, o, paper) for o in options_of(method)}
+            ctx.meta["flags"] = flags_by_name.values()
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -57,7 +65,10 @@ def _flag(method: str, option: Option, paper: Any) -> click.Option:
 @click.option("-o", "--output", type=Path, help="[default: DATA-METHOD-ipcN.safetensors]")
 @click.option("--preset", metavar="[fast|paper]", help="Tuned for speed, or as published.")
 @flags.making
-@flags.running
+@click.option("--bytes", metavar="SIZE", help="A budget for the whole file instead: 300kB, 2MB.")
+@data_flags.reading
+@flags.device
+@flags.workers
 @click.option("--force", is_flag=True, help="Replace the output if it exists.")
 @click.option("--restart", is_flag=True, help="Discard an unfinished run, and train teachers anew.")
 @click.pass_context
@@ -76,41 +87,34 @@ def compress(
     mnist, fashion-mnist, svhn, cifar10 and cifar100. The default is digits. An interrupted run
     goes on when the same command is repeated.
     """
-    from dctoolkit.runtime.checkpoint import discard
-    from dctoolkit.runtime.workers import is_helper_rank, restarted_by_torchrun, started_by_torchrun
-    from dctoolkit.utils.storage import check_output
+    from dctoolkit.compression.compress import unfinished
+    from dctoolkit.runtime import torchrun
 
-    options = flags.given(given)
+    options, started = flags.given(given), ctx.meta["started"]
     output = (output or _default_output(data, options)).expanduser()
-    check_output(output, force)
-    unfinished = output.with_name(f"{output.name}.partial")
-    started = ctx.meta["started"]
-    options |= {
-        "restart": restart and not restarted_by_torchrun(),
-        "distributed": started_by_torchrun(),
-    }
-
+    options |= {"force": force, "restart": restart, "distributed": torchrun.launched()}
     try:
-        small = dctoolkit.compress(data, checkpoint=unfinished, started=started, **options)
+        small = dctoolkit.compress(data, output=output, started=started, **options)
     except KeyboardInterrupt:
-        if unfinished.exists() and not is_helper_rank():
+        if unfinished(output).exists() and torchrun.is_rank_zero():
             click.echo("Stopped. Repeat the command to go on from here.", err=True)
         ctx.exit(128 + signal.SIGINT)
-    if is_helper_rank():
-        return
-    small.save(output)
-    discard(unfinished)
-    for line in _summary(small, output, time.monotonic() - started):
-        click.echo(printable(line))
+    if torchrun.is_rank_zero():
+        for line in _summary(small, output, time.monotonic() - started):
+            click.echo(printable(line))
 
 
 def _default_output(data: str | None, options: dict[str, Any]) -> Path:
-    method = options.get("method") or registry.default_method()
+    from dctoolkit.compression.choose_method import method_for
+
+    method = method_for(data, options)
     if data is None:
-        configured = dctoolkit.check_options(**options | {"method": method})
-        data = "no-data" if getattr(configured, "outline", lambda: None)() else "digits"
+        data = "no-data" if getattr(method, "outline", lambda: None)() else "digits"
     name = Path(data).resolve().name.partition(".")[0] or "data"
-    return Path(f"{name}-{method}-ipc{options.get('ipc', 10)}.safetensors")
+    budget = f"ipc{options.get('ipc', 10)}"
+    if "bytes" in options:
+        budget = format_bytes(parse_bytes(options["bytes"])).replace(" ", "")
+    return Path(f"{name}-{registry.name_of_method(type(method))}-{budget}.safetensors")
 
 
 def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> list[str]:

@@ -1,7 +1,6 @@
 """The commands that look at files: `info`, `export` and `cache`."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import click
 import dctoolkit
 from dctoolkit.errors import some
 from dctoolkit.utils.progress import printable
-from dctoolkit.utils.units import format_bytes, format_range, format_shape, format_sizes
+from dctoolkit.utils.units import format_range, format_shape, format_sizes
 
 
 @click.command()
@@ -24,7 +23,10 @@ def info(file: Path, as_json: bool) -> None:
     if as_json:
         contents = {"images": len(small.images), "training_images": len(small)}
         more = {"shape": small.shape, "counts": counts, "nbytes": small.nbytes}
-        labelled_by = {"teacher": teacher and teacher.architecture, "labels": _labels(small)}
+        labelled_by = {
+            "teacher": teacher and teacher.architecture,
+            "labels": small.labeller.describe(),
+        }
         click.echo(json.dumps(contents | more | labelled_by | asdict(metadata), indent=2))
         return
     tiles = f"{metadata.factor}×{metadata.factor} tiles, {len(small):,} training images"
@@ -33,7 +35,7 @@ def info(file: Path, as_json: bool) -> None:
         "Images": f"{len(small.images):,}, {format_shape(small.shape)}, {each} per class",
         "Packing": tiles if metadata.factor > 1 else "none",
         "Classes": f"{len(small.classes):,}: {some(small.classes, limit=20)}",
-        "Labels": _labels(small),
+        "Labels": small.labeller.describe(),
         "Bytes": format_sizes(small.nbytes),
         "Augmentation": ", ".join(metadata.augmentation.families) or "none",
         "Method": f"{metadata.method}, preset {metadata.preset}, seed {metadata.seed}, "
@@ -45,13 +47,6 @@ def info(file: Path, as_json: bool) -> None:
     }
     for name, text in rows.items():
         click.echo(f"{name:<14}{printable(text)}")
-
-
-def _labels(small: "dctoolkit.CondensedSet") -> str:
-    if stored := small.stored_labels:
-        kind = "fp16" if stored.top_classes is None else f"top {stored.top_classes.shape[2]}"
-        return f"soft, stored as {kind} for {stored.table.epochs:,} epochs"
-    return f"soft, from a {small.teacher.architecture} teacher" if small.teacher else "hard"
 
 
 @click.command()
@@ -66,16 +61,3 @@ def export(file: Path, folder: Path) -> None:
     )
     if small.soft:
         click.echo("The soft labels stay in the file; folders hold hard labels.", err=True)
-
-
-@click.command()
-@click.option("--clear", is_flag=True, help="Delete all of it.")
-def cache(clear: bool) -> None:
-    """Show where decoded images, downloads and trained teachers are kept, and their size."""
-    from dctoolkit.utils.storage import decoded_folder, downloads_folder, teachers_folder
-
-    for folder in (decoded_folder(), downloads_folder(), teachers_folder()):
-        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        if clear and folder.exists():
-            shutil.rmtree(folder)
-        click.echo(printable(f"{folder}: {format_bytes(size)}{' deleted' if clear else ''}"))

@@ -55,9 +55,12 @@ judging = _all(
     click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON."),
 )
 
+device = click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]")
+workers = click.option("--workers", type=int, help="Processes on a CPU.  [default: one per core]")
+
 running = _all(
     click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode."),
-    click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]"),
+    device,
 )
 
 

@@ -17,7 +17,7 @@ def methods() -> None:
     for name in registry.method_names():
         try:
             about = (inspect.getdoc(registry.load_method(name)) or "").partition("\n")[0]
-            state = "default" if name == registry.default_method() else "ready"
+            state = "default" if name in registry.default_names() else "ready"
         except PluginError as error:
             state, about = "broken", str(error)
         packages = ", ".join(registry.packages_of(name))

@@ -1,38 +1,59 @@
-"""Packing: a stored image is a grid of small tiles, each of which is enlarged for training.
+"""Raw bytes, where a stored image may be a grid of small tiles that are enlarged for training.
 
 This is the multi-formation of Kim et al., ICML 2022. Where the factor does not divide a side, the
 last rows and columns of the stored image are unused.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import torch.nn.functional as F
 from torch import Tensor
 
+from dctoolkit.codecs.base import Codec, Size
 from dctoolkit.images.resample import enlarge
 
 
-def shrink(images: Tensor, factor: int) -> Tensor:
-    """Reduce full-size float images to tiles."""
-    if factor == 1:
-        return images
-    size = [side // factor for side in images.shape[2:]]
-    return F.interpolate(images.cpu(), size, mode="area").to(images.device)  # MPS: not every ratio
+@dataclass(frozen=True)
+class Tiles(Codec):
+    """`factor` × `factor` tiles in each stored image. With 1, the tiles are plain images."""
 
+    factor: int = 1
 
-def coarsened(images: Tensor, factor: int) -> Tensor:
-    """Float images as they would be after packing."""
-    return enlarge(shrink(images, factor), (images.shape[2], images.shape[3]))
+    @property
+    def tiles(self) -> int:
+        return self.factor**2
 
+    def tile_size(self, size: Size) -> Size:
+        return size[0] // self.factor, size[1] // self.factor
 
-def pack(tiles: Tensor, factor: int, size: tuple[int, int]) -> Tensor:
-    """Lay each run of factor² tiles out as one image, row by row."""
-    _, channels, height, width = tiles.shape
-    grids = tiles.reshape(-1, factor, factor, channels, height, width).permute(0, 3, 1, 4, 2, 5)
-    images = grids.reshape(-1, channels, factor * height, factor * width)
-    return F.pad(images, (0, size[1] - factor * width, 0, size[0] - factor * height))
+    def encode(self, images: Tensor) -> Tensor:
+        if self.factor == 1:
+            return images
+        size = self.tile_size((images.shape[2], images.shape[3]))
+        return F.interpolate(images.cpu(), size, mode="area").to(
+            images.device
+        )  # MPS: not every ratio
 
+    def decode(self, tiles: Tensor, size: Size) -> Tensor:
+        return enlarge(tiles, size)
 
-def unpack(images: Tensor, factor: int) -> Tensor:
-    """Cut stored images back into their tiles."""
-    height, width = (side // factor for side in images.shape[2:])
-    grids = images.unfold(2, height, height).unfold(3, width, width)[:, :, :factor, :factor]
-    return grids.permute(0, 2, 3, 1, 4, 5).reshape(-1, images.shape[1], height, width)
+    def bits(self, tiles: Tensor) -> float:
+        return 8 * tiles.numel()
+
+    def write(self, pixels: Tensor, size: Size) -> dict[str, Tensor]:
+        """Lay each run of factor² tiles out as one image, row by row."""
+        (_, channels, height, width), factor = pixels.shape, self.factor
+        grids = pixels.reshape(-1, factor, factor, channels, height, width).permute(
+            0, 3, 1, 4, 2, 5
+        )
+        images = grids.reshape(-1, channels, factor * height, factor * width)
+        return {
+            "images": F.pad(images, (0, size[1] - factor * width, 0, size[0] - factor * height))
+        }
+
+    def read(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        images, factor = tensors["images"], self.factor
+        height, width = self.tile_size((images.shape[2], images.shape[3]))
+        grids = images.unfold(2, height, height).unfold(3, width, width)[:, :, :factor, :factor]
+        return grids.permute(0, 2, 3, 1, 4, 5).reshape(-1, images.shape[1], height, width)

@@ -1,51 +1,40 @@
 """Compress a data set with any installed method."""
 
-import hashlib
-import inspect
 import os
 import time as clock
-import warnings
-from contextlib import nullcontext
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dctoolkit.compression.auto_augment import suitable_augmentation
-from dctoolkit.compression.job import Job
-from dctoolkit.compression.plan import Plan, Settings, default_budget, make_plan, plan_without_data
-from dctoolkit.compression.relabel import labelling_seconds, with_stored_labels
-from dctoolkit.data import origins
+from dctoolkit.compression.choose_method import check_options, default_for
+from dctoolkit.compression.execute import Context, execute
+from dctoolkit.compression.plan import make_plan, plan_without_data, read_for
+from dctoolkit.compression.settings import parse_arguments
 from dctoolkit.data.readers.named import EMBEDDED, named_source
 from dctoolkit.data.sources import Data, open_source
-from dctoolkit.errors import DataError, DCToolkitWarning, OptionError
-from dctoolkit.images.augment import PUBLISHED, Augmentation
-from dctoolkit.images.store import Images
-from dctoolkit.labels.teacher import Teacher
+from dctoolkit.errors import OptionError
 from dctoolkit.method import registry
-from dctoolkit.method.options import configure, option_values, recorded_options
 from dctoolkit.method.protocol import Method
-from dctoolkit.runtime.checkpoint import Checkpoint
-from dctoolkit.runtime.trained import TrainedCache, weights_digest
-from dctoolkit.runtime.workers import Workers, joined, own_device
+from dctoolkit.runtime import torchrun
+from dctoolkit.runtime.checkpoint import claimed, clear
 from dctoolkit.sets.condensed import CondensedSet
-from dctoolkit.sets.metadata import Metadata, installed_versions
-from dctoolkit.utils.checks import name_of
 from dctoolkit.utils.hardware import choose_device
 from dctoolkit.utils.progress import Progress
 from dctoolkit.utils.seeding import private_state, reseed
-from dctoolkit.utils.units import format_duration, parse_duration, parse_size
+from dctoolkit.utils.storage import check_output
 
-_WRAP_UP_SECONDS = 2.5  # for starting Python, writing the file and leaving
+Location = str | os.PathLike[str]
 
 
 def compress(
     data: Data | None = None,
     method: str | type[Method] | None = None,
     *,
-    ipc: int = 10,
+    ipc: int | None = None,
+    bytes: str | int | None = None,
     time: str | float | None = None,
     steps: int | None = None,
     preset: str = "fast",
@@ -53,171 +42,119 @@ def compress(
     size: str | int | tuple[int, int] | None = None,
     augment: str = "auto",
     holdout: float | None = None,
-    skip_unreadable: bool = False,
     seed: int = 0,
-    device: str | torch.device | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    output: Location | None = None,
+    force: bool = False,
+    checkpoint: Location | None = None,
     restart: bool = False,
+    device: str | torch.device | None = None,
+    workers: int | None = None,
     distributed: bool = False,
     progress: bool = True,
     started: float | None = None,
     **options: Any,
 ) -> CondensedSet:
-    """Make `ipc` stored images for each class of `data`: a path, a known name or a `Dataset`.
+    """Make a small training set from a large one.
 
-    `time` is a wall-clock budget for the whole call, counted from `started` (a `time.monotonic`
-    reading) if that is given. `steps` fixes the work instead, and gives the same bytes for the
-    same seed. With neither, the `fast` preset has a budget that follows from the data's shape.
+    Args:
+        data: A path, a known name such as `"cifar10"`, or a `Dataset`. The default is `"digits"`.
+        method: An installed method's name, or a method's class. The default follows the data.
+        ipc: Stored images for each class; 10 unless `bytes` is given.
+        bytes: A budget for the whole file, such as `"300kB"`.
+        time: A wall-clock budget for the call, such as `"5m"`, or seconds. With neither this nor
+            `steps`, the `fast` preset has a budget that follows from the data's shape.
+        steps: Fix the work instead. A seed then fixes the bytes.
+        preset: `"fast"`, `"paper"`, or another of the method's.
+        factor: Pack factor × factor tiles into each stored image.
+        size: The images' side, or their `(height, width)`.
+        augment: `"auto"`, `"none"`, or families joined by commas.
+        holdout: A share of each class to keep from the method, for validation.
+        seed: For every random choice of the method.
+        output: A file to save the set in. The run is then checkpointed beside it, so that the same
+            call goes on after an interruption.
+        force: Replace `output` if it exists.
+        checkpoint: A folder for that state instead, which is left for the caller to delete.
+        restart: Discard saved state, and train any cached teacher again.
+        device: `"cpu"`, `"cuda"` or `"mps"`; by default the fastest present.
+        workers: Processes on a CPU; by default one for each core. The images do not depend on it.
+        distributed: Every process that torchrun started makes this call, and they share the work.
+        progress: Whether to show progress on stderr.
+        started: A `time.monotonic()` reading from which `time` counts.
+        **options: The method's own options, and how to read the data: `skip_unreadable`,
+            `label_column`, `image_column`, `split_column` and `image_folder`.
 
-    `augment` is `auto`, `none`, or families joined by commas. `holdout` is a share of each class
-    to keep from the method, for validation. A `checkpoint` folder lets the same call go on after
-    an interruption, unless `restart` discards what it holds and any cached teacher. With
-    `distributed`, every worker that torchrun started makes this call, and they share the work. Any
-    other keyword is one of the method's options.
+    Returns:
+        A torch `Dataset` of (float32 C×H×W image, label) items.
+
+    Raises:
+        TimeBudgetError: Before the optimisation, if `time` is too short for every class.
+
+    Example:
+        >>> small = dctoolkit.compress("photos/", ipc=10, time="5m", output="photos.safetensors")
     """
     started = clock.monotonic() if started is None else started
-    method = registry.default_method() if method is None else method
-    settings = Settings(
-        method=name_of(method),
-        preset=preset,
-        ipc=ipc,
-        time=None if time is None else parse_duration(time),
-        steps=steps,
-        factor=factor,
-        size=None if size is None else parse_size(size),
-        augment=augment,
-        holdout=holdout,
-        skip_unreadable=skip_unreadable,
-        seed=seed,
-    )
-    configured = check_options(method, preset=preset, **options)
-    outline = getattr(configured, "outline", lambda: None)()
+    budgets = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps, "preset": preset}
+    images = {"factor": factor, "size": size, "augment": augment, "holdout": holdout, "seed": seed}
+    settings, reading, options = parse_arguments(budgets | images | options)
+    chosen = check_options(method, preset=preset, **options)
+    outline = getattr(chosen, "outline", lambda: None)()
     if outline and data is not None:
-        raise OptionError(f"with these options {settings.method} runs with no data; give it none")
-    source = named_source(EMBEDDED) if data is None else open_source(data)
-    target = own_device(choose_device(device)) if distributed else choose_device(device)
+        name = registry.name_of_method(type(chosen))
+        raise OptionError(f"with these options {name} runs with no data; give it none")
+    source = named_source(EMBEDDED) if data is None else open_source(data, reading)
+    target = torchrun.own_device(device) if distributed else choose_device(device)
+    file = None if output is None else Path(output).expanduser()
+    folder = Path(checkpoint) if checkpoint else file and unfinished(file)
 
     with (
-        joined(target) if distributed else nullcontext(Workers()) as workers,
-        Progress(progress and workers.is_rank_zero) as display,
+        torchrun.joined(target) if distributed else nullcontext() as ranks,
+        _owning(file, folder, force)
+        if (first := not ranks or ranks.is_rank_zero)
+        else nullcontext(),
+        Progress(progress and first) as display,
         private_state(target),
     ):
         reseed(target, seed, "reading")
-        if outline:
-            plan = plan_without_data(outline, configured, settings)
-        else:
-            plan = make_plan(source, configured, settings, display)
-        fingerprint = plan.record.fingerprint
-        if len(set(workers.gather(fingerprint))) > 1:
-            raise DataError(f"the workers' copies of {source.name} differ")
         if data is None and not outline:
             display.note(f"No data given, so using the embedded '{EMBEDDED}' set.")
-        display.note(str(plan))
-
-        identity = vars(settings) | recorded_options(configured) | _contents(configured)
-        identity |= {"data": fingerprint, "dctoolkit's version": version("dctoolkit")}
-        saved = Checkpoint(None if checkpoint is None else Path(checkpoint), workers)
-        with saved.opened(identity, restart):
-            display.deadline = _deadline(settings, plan, started, saved.spent, display)
-            real = plan.real.to(target)
-            seen = (fingerprint, plan.record.holdout, real.space, version("dctoolkit"))
-            job = Job(
-                method=configured,
-                task=plan.task,
-                real=real,
-                augmentation=settings.augmentation() or _augmentation_for(real, workers, display),
-                seed=seed,
-                steps=steps,
-                deadline=display.deadline,
-                checkpoint=saved,
-                progress=display,
-                workers=workers,
-                trained=TrainedCache(repr(seen), reuse=not restart),
-                reserve=partial(labelling_seconds, task=plan.task, device=target),
-            )
-            result = _execute(job, plan, settings)
-
-    if not source.location:
-        result.origin = data
-    elif not outline:
-        origins.remember(fingerprint, source.location)
+        if method is None:
+            chosen, reason = default_for(source, settings, options)
+            display.note(f"Method: {registry.name_of_method(type(chosen))}, {reason}.")
+        if outline:
+            plan = plan_without_data(outline, chosen, settings, target)
+        else:
+            plan = make_plan(read_for(source, chosen, settings, display), chosen, settings, target)
+        for line in plan.summary():
+            display.note(line)
+        context = Context(
+            device=target,
+            display=display,
+            started=started,
+            folder=folder,
+            restart=restart and not (distributed and torchrun.restarted()),
+            local_workers=workers,
+            torchrun=ranks,
+        )
+        result = execute(plan, settings, context)
+        if file and folder and first:
+            result.save(file)
+            if not checkpoint:
+                clear(folder)
+    result.origin = None if source.location else data
     return result
 
 
-def check_options(method: str | type[Method] | None, **options: Any) -> Method:
-    """The method as `compress` would set it up, so that a bad option is found before any data."""
-    method = registry.default_method() if method is None else method
-    kind = registry.load_method(method) if isinstance(method, str) else method
-    ours = inspect.signature(compress).parameters
-    own = {name: value for name, value in options.items() if name not in ours}
-    return configure(kind, options.get("preset", "fast"), own)
+def unfinished(output: Path) -> Path:
+    """Where the run that writes `output` keeps its state."""
+    return output.with_name(f"{output.name}.partial")
 
 
-def _contents(method: Method) -> dict[str, str]:
-    """A digest of each option that is a file or a network, which can change under one name."""
-    digests = {}
-    for name, value in option_values(method).items():
-        if isinstance(value, Path):
-            with value.open("rb") as file:
-                digests[f"{name}'s digest"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-        elif isinstance(value, torch.nn.Module):
-            digests[f"{name}'s digest"] = weights_digest(value)[:12]
-    return digests
-
-
-def _deadline(
-    settings: Settings, plan: Plan, started: float, spent: float, display: Progress
-) -> float | None:
-    """When the optimisation must end. A default budget starts only once the data is read."""
-    seconds = settings.time
-    if seconds is None and settings.steps is None and settings.preset == "fast":
-        seconds, started = default_budget(plan.task), clock.monotonic()
-        display.note(f"Time budget: up to {format_duration(seconds)} (--time changes it).")
-    if spent:
-        display.note(f"Resuming after {format_duration(spent)} of saved work.")
-    if seconds is None:
-        return None
-    deadline = started + seconds - spent - min(_WRAP_UP_SECONDS, seconds / 20)
-    if not spent and clock.monotonic() > deadline:
-        message = f"starting and reading the data took all of the {format_duration(seconds)} given"
-        warnings.warn(f"{message}, so the images are not optimised", DCToolkitWarning, 3)
-    return deadline
-
-
-def _augmentation_for(real: Images, workers: Workers, display: Progress) -> Augmentation:
-    if not len(real):
-        return Augmentation()
-    families = workers.broadcast(suitable_augmentation(real).families)
-    for name in PUBLISHED:
-        if name not in families:
-            display.note(f"Augmenting without '{name}', which alters these classes.")
-    return Augmentation(families)
-
-
-def _execute(job: Job, plan: Plan, settings: Settings) -> CondensedSet:
-    images, prepared, history = job.execute()
-    teacher = prepared if isinstance(prepared, Teacher) else None
-    if teacher:
-        teacher.network.cpu()
-    metadata = Metadata(
-        classes=plan.task.names,
-        label_values=plan.label_values,
-        normalisation=job.real.space,
-        factor=plan.task.factor,
-        augmentation=job.augmentation,
-        method=settings.method,
-        preset=settings.preset,
-        options=recorded_options(job.method),
-        ipc=settings.ipc,
-        seed=settings.seed,
-        time=settings.time,
-        fixed_steps=settings.steps,
-        steps=history.steps,
-        losses=history.curve(),
-        source=plan.record,
-        versions=installed_versions(),
-    )
-    made = CondensedSet(images, torch.tensor(plan.task.labels), metadata, teacher)
-    if teacher and teacher.ahead:
-        return with_stored_labels(made, teacher.ahead, job.real.device, job.progress)
-    return made
+@contextmanager
+def _owning(output: Path | None, folder: Path | None, force: bool) -> Iterator[None]:
+    """Hold the output from before the data is read until it is written, against any other run."""
+    if output:
+        check_output(output, force)
+    with claimed(folder) if folder else nullcontext():
+        if output:  # another run may have finished while this one waited for the folder
+            check_output(output, force)
+        yield

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dctoolkit.codecs.tiles import Tiles
 from dctoolkit.compression.auto_augment import suitable_augmentation
-from dctoolkit.compression.plan import Plan, Settings, make_plan
-from dctoolkit.data import origins
+from dctoolkit.compression.settings import Settings
 from dctoolkit.data.arrays import channels_first
 from dctoolkit.data.files import same_spelling
+from dctoolkit.data.load import RealData, load_real
 from dctoolkit.data.readers.folders import folder_readers, stored_size
 from dctoolkit.data.readers.tensor_files import read_tensors
 from dctoolkit.data.sources import Data, open_source
@@ -22,6 +23,7 @@ from dctoolkit.errors import DataError, OptionError, some
 from dctoolkit.images.normalisation import ValueSpace
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.sets.metadata import IMPORTED, Metadata, installed_versions
+from dctoolkit.utils import limits
 from dctoolkit.utils.progress import Progress
 from dctoolkit.utils.seeding import private_state
 
@@ -55,28 +57,19 @@ def import_set(
         images, numbers = read_tensors(path, None if labels is None else Path(labels), index)
         images = images if images.dtype == torch.uint8 else images.float()
         images = torch.from_numpy(channels_first(images.numpy()))
-    settings = Settings(
-        method=IMPORTED,
-        preset="none",
-        ipc=1,
-        time=None,
-        steps=None,
-        factor=factor,
-        size=(images.shape[2], images.shape[3]),
-        augment=augment,
-        holdout=0.0,  # whatever made the set saw all of the data
-        skip_unreadable=False,
-        seed=0,
-    )
-    source = open_source(data)
+    settings = Settings(preset="none", factor=factor, augment=augment)
+    source, size = open_source(data), (images.shape[2], images.shape[3])
+    if min(Tiles(factor).tile_size(size)) < limits.MIN_SIDE:
+        raise OptionError(f"factor {factor} leaves tiles of under {limits.MIN_SIDE} px a side")
     with Progress(progress) as display, private_state():
-        plan = make_plan(source, object(), settings, display)
-        augmentation = settings.augmentation() or suitable_augmentation(plan.real)
-    if images.shape[1] not in (1, plan.task.shape[0]):
-        raise DataError(f"the set has {images.shape[1]} channels, the data {plan.task.shape[0]}")
+        # Nothing is held out, since whatever made the set saw all of the data.
+        found = load_real(source, Request(size=size, progress=display), holdout=0.0)
+        augmentation = settings.augmentation() or suitable_augmentation(found.real)
+    if images.shape[1] not in (1, found.real.shape[0]):
+        raise DataError(f"the set has {images.shape[1]} channels, the data {found.real.shape[0]}")
 
-    real, classes = plan.real.space, _classes(numbers, names, plan)
-    plain = _source_values(images.expand(-1, *plan.task.shape), real, values, mean, std)
+    real, classes = found.real.space, _classes(numbers, names, found)
+    plain = _source_values(images.expand(-1, *found.real.shape), real, values, mean, std)
     space = replace(
         real,
         low=tuple(map(min, real.low, plain.amin((0, 2, 3)).tolist())),
@@ -85,8 +78,8 @@ def import_set(
     given: dict[str, Any] = {"file": path.name, "labels": labels and Path(labels).name}
     given |= {"index": index, "values": values, "mean": _text(mean), "std": _text(std)}
     metadata = Metadata(
-        classes=plan.task.names,
-        label_values=plan.label_values,
+        classes=found.classes,
+        label_values=found.label_values,
         normalisation=space,
         real_normalisation=None if space == real else real,
         factor=factor,
@@ -98,30 +91,28 @@ def import_set(
         seed=0,
         steps=0,
         losses=(),
-        source=plan.record,
+        source=found.record,
         versions=installed_versions(),
     )
-    if source.location:
-        origins.remember(plan.record.fingerprint, source.location)
     order = classes.argsort(stable=True)
     pixels, origin = space.quantise(space.from_source(plain)), None if source.location else data
     return CondensedSet(pixels[order], classes[order], metadata, origin=origin)
 
 
-def _classes(numbers: Tensor, names: Sequence[str] | None, plan: Plan) -> Tensor:
+def _classes(numbers: Tensor, names: Sequence[str] | None, found: RealData) -> Tensor:
     """The data's class for each image: by folder name, or by the label that the data gives it."""
-    labels = plan.label_values or ()
-    own = labels if labels and isinstance(labels[0], int) else range(plan.task.num_classes)
+    labels = found.label_values or ()
+    own = labels if labels and isinstance(labels[0], int) else range(len(found.classes))
     known: dict[object, int] = {label: number for number, label in enumerate(own)}
-    known |= {same_spelling(name): number for number, name in enumerate(plan.task.names)}
+    known |= {same_spelling(name): number for number, name in enumerate(found.classes)}
     keys = [same_spelling(names[n]) if names else n for n in numbers.tolist()]
     if unknown := sorted({str(key) for key in keys if key not in known}):
-        raise DataError(f"the set has class {some(unknown)}, which {plan.record.name} lacks")
-    found = [known[key] for key in keys]
-    present = set(found)
-    if lacking := [name for n, name in enumerate(plan.task.names) if n not in present]:
+        raise DataError(f"the set has class {some(unknown)}, which {found.record.name} lacks")
+    matched = [known[key] for key in keys]
+    present = set(matched)
+    if lacking := [name for n, name in enumerate(found.classes) if n not in present]:
         raise DataError(f"the set has no image of class {some(lacking)}")
-    return torch.tensor(found)
+    return torch.tensor(matched)
 
 
 def _source_values(

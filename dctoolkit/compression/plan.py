@@ -1,119 +1,67 @@
-"""From the user's arguments and data to a task: checks, and defaults that follow from shape."""
+"""From the user's arguments and data to a task. All that can be wrong with them is found here."""
 
 import hashlib
-import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
-from dctoolkit.data.holdout import cut
-from dctoolkit.data.readers.named import NAMES
-from dctoolkit.data.split import Label, Request, Source, Split
-from dctoolkit.errors import DataError, DCToolkitWarning, OptionError, some
-from dctoolkit.images.augment import Augmentation
+from dctoolkit.compression.choose_codec import with_storage
+from dctoolkit.compression.settings import DEFAULT_IPC, Settings
+from dctoolkit.data.load import RealData, load_real
+from dctoolkit.data.record import SourceRecord
+from dctoolkit.data.split import Label, Request, Source
+from dctoolkit.errors import DCToolkitWarning, OptionError, some
 from dctoolkit.images.normalisation import ValueSpace
 from dctoolkit.images.store import Images
-from dctoolkit.method.protocol import Outline
+from dctoolkit.method.protocol import Method, Outline
 from dctoolkit.method.task import Task
-from dctoolkit.sets.metadata import NO_DATA, SourceRecord
+from dctoolkit.sets.metadata import NO_DATA
 from dctoolkit.utils import limits
-from dctoolkit.utils.checks import require_positive
 from dctoolkit.utils.progress import Progress
-from dctoolkit.utils.units import format_range, format_shape
-
-_AUTOMATIC_HOLDOUT = 0.1
-_ENOUGH_TO_HOLD_OUT = 50  # images in a typical class
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The arguments that decide the result, apart from the data and the method's options."""
-
-    method: str
-    preset: str
-    ipc: int
-    time: float | None
-    steps: int | None
-    factor: int | None
-    size: tuple[int, int] | None
-    augment: str
-    holdout: float | None
-    skip_unreadable: bool
-    seed: int
-
-    def __post_init__(self) -> None:
-        for name in ("ipc", "steps", "factor", "seed"):
-            value = getattr(self, name)
-            if type(value) is not int and (value is not None or name in ("ipc", "seed")):
-                raise OptionError(f"{name} must be a whole number, not {value!r}")
-        require_positive(ipc=self.ipc, steps=self.steps, factor=self.factor)
-        if self.time is not None and self.steps is not None:
-            raise OptionError("give either time or steps, not both")
-        if self.holdout is not None and not 0 <= self.holdout < 1:
-            raise OptionError(f"holdout must be a share from 0 to below 1, not {self.holdout}")
-        self.augmentation()
-
-    def augmentation(self) -> Augmentation | None:
-        """None stands for `auto`."""
-        if self.augment == "auto":
-            return None
-        names = [] if self.augment == "none" else self.augment.split(",")
-        return Augmentation(tuple(name.strip() for name in names))
+from dctoolkit.utils.units import format_shape
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    method: Method
+    """With the options that will really be used."""
     task: Task
     real: Images
-    label_values: tuple[Label, ...] | None
-    held_out: int
     record: SourceRecord
+    data: RealData | None
+    """None in a run with no data."""
 
-    def __str__(self) -> str:
-        real, skipped = self.real, self.record.skipped
-        if not len(real):
-            return f"No data: {real.num_classes:,} classes, {format_shape(real.shape)}."
-        text = f"{self.record.name}: {len(real):,} images, {format_shape(real.shape)}, "
-        text += f"in {real.num_classes:,} classes of {format_range(real.counts)}"
-        if self.held_out:
-            text += f"; {self.held_out:,} more held out for evaluation"
-        if skipped:
-            text += f"; {len(skipped):,} unreadable and skipped: {some(skipped)}"
-        return text + "."
+    @property
+    def label_values(self) -> tuple[Label, ...] | None:
+        return self.data.label_values if self.data else None
 
-
-def make_plan(source: Source, method: object, settings: Settings, progress: Progress) -> Plan:
-    """Read and check the data. All that can be wrong with it is found here, before the work."""
-    skip, ipc, holdout = settings.skip_unreadable, settings.ipc, settings.holdout
-    split = source.train(
-        Request(size=settings.size, skip_unreadable=skip, ipc=ipc, progress=progress)
-    )
-    holdout = _default_holdout(source, split, ipc) if holdout is None else holdout
-    data = cut(split, holdout)
-    record = SourceRecord(
-        name=source.name,
-        built_in=source.location in NAMES,
-        fingerprint=data.fingerprint,
-        images=len(data.real),
-        has_test=source.test is not None,
-        holdout=holdout,
-        named_classes=split.named,
-        skipped=split.skipped,
-    )
-    return Plan(
-        task=_task(data.real, split.classes, method, settings),
-        real=data.real,
-        label_values=split.values,
-        held_out=len(data.validation),
-        record=record,
-    )
+    def summary(self) -> list[str]:
+        if self.data:
+            return self.data.summary()
+        return [f"No data: {self.task.num_classes:,} classes, {format_shape(self.task.shape)}."]
 
 
-def plan_without_data(outline: Outline, method: object, settings: Settings) -> Plan:
+def read_for(source: Source, method: Method, settings: Settings, progress: Progress) -> RealData:
+    """The real images, at the size that the user or else the method asks for."""
+    size = settings.size
+    if size is None and hasattr(method, "choose_size"):
+        size = method.choose_size(source.native_size())
+    request = Request(size=size, progress=progress)
+    return load_real(source, request, settings.holdout, settings.ipc or DEFAULT_IPC)
+
+
+def make_plan(data: RealData, method: Method, settings: Settings, device: torch.device) -> Plan:
+    method, task = _settle(data.real, data.classes, method, settings, device)
+    return Plan(method=method, task=task, real=data.real, record=data.record, data=data)
+
+
+def plan_without_data(
+    outline: Outline, method: Method, settings: Settings, device: torch.device
+) -> Plan:
     size, channels, names = settings.size or outline.size, len(outline.mean), outline.names
     limits.check_size(size)
-    limits.check_set(len(names), settings.ipc, channels * size[0] * size[1])
+    limits.check_set(len(names), settings.ipc or DEFAULT_IPC, channels * size[0] * size[1])
     if len(set(names)) < max(2, len(names)):
         raise OptionError(f"name two or more classes, each once, not {some(names)}")
     nothing = torch.empty(0, dtype=torch.int64)
@@ -137,37 +85,29 @@ def plan_without_data(outline: Outline, method: object, settings: Settings) -> P
         named_classes=True,
         skipped=(),
     )
-    task = _task(real, names, method, settings)
-    return Plan(task=task, real=real, label_values=None, held_out=0, record=record)
+    method, task = _settle(real, names, method, settings, device)
+    return Plan(method=method, task=task, real=real, record=record, data=None)
 
 
-def _task(real: Images, names: tuple[str, ...], method: object, settings: Settings) -> Task:
-    task = Task(shape=real.shape, ipc=settings.ipc, factor=1, real_counts=real.counts, names=names)
-    factor = settings.factor or getattr(method, "choose_factor", lambda _: 1)(task)
-    task = replace(task, factor=factor)
-    _check_task(task)
-    return task
-
-
-def default_budget(task: Task) -> float:
-    """Two minutes for 100 images of 32 px, growing with the root of the pixels, up to an hour."""
-    pixels = len(task.labels) * task.shape[1] * task.shape[2]
-    return min(3600, max(10, 10 * round(12 * math.sqrt(pixels / (100 * 32 * 32)))))
-
-
-def _default_holdout(source: Source, split: Split, ipc: int) -> float:
-    """Files with no test split give up a tenth, if they can spare it, to allow a verdict."""
-    counts = split.labels.bincount()
-    spare = counts.median() >= _ENOUGH_TO_HOLD_OUT and counts.min() >= 2 * ipc
-    return _AUTOMATIC_HOLDOUT if source.location and not source.test and spare else 0.0
-
-
-def _check_task(task: Task) -> None:
-    factor, counts = task.factor, dict(zip(task.names, task.counts, strict=True))
-    if min(task.shape[1:]) // factor < limits.MIN_SIDE:
-        raise OptionError(f"factor {factor} leaves tiles of under {limits.MIN_SIDE} px a side")
-    if empty := [name for name, count in counts.items() if not count]:
-        raise DataError(f"class {some(empty)} has too few images to pack {factor}×{factor} tiles")
-    if short := [f"{name} ({count})" for name, count in counts.items() if count < task.ipc]:
+def _settle(
+    real: Images, names: tuple[str, ...], method: Method, settings: Settings, device: torch.device
+) -> tuple[Method, Task]:
+    """The method with no option left unset, and its task."""
+    bare = Task(
+        shape=real.shape,
+        ipc=1,
+        real_counts=real.counts,
+        names=names,
+        device=device.type,
+        seconds=settings.time,
+    )
+    task = with_storage(bare, real, method, settings)
+    resolved = method.resolve(task) if hasattr(method, "resolve") else method
+    if type(resolved) is not type(method):
+        return _settle(real, names, resolved, settings, device)
+    counts = zip(task.names, task.counts, strict=True)
+    short = [f"{name} ({count})" for name, count in counts if count < task.ipc]
+    if short and (settings.ipc or not settings.bytes):
         message = f"too few real images for ipc {task.ipc}, so these get fewer: {some(short)}"
         warnings.warn(message, DCToolkitWarning, stacklevel=5)
+    return resolved, task

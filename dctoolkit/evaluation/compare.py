@@ -12,7 +12,8 @@ import click
 import torch
 from torch import Tensor
 
-from dctoolkit.compression.compress import check_options, compress
+from dctoolkit.compression.choose_method import check_options
+from dctoolkit.compression.compress import compress
 from dctoolkit.data.sources import Data
 from dctoolkit.data.split import Request
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning, OptionError

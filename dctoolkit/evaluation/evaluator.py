@@ -1,6 +1,5 @@
 """Train fresh networks on sets and on their random controls, and score them on real images."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,14 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dctoolkit.codecs import tiles as packing
 from dctoolkit.errors import DivergenceError
 from dctoolkit.evaluation.protocols import protocol_for
 from dctoolkit.evaluation.references import References
 from dctoolkit.evaluation.results import Comparison, Estimate, Evaluation, Score
 from dctoolkit.images.store import Images
-from dctoolkit.labels.cached import StoredLabels
-from dctoolkit.labels.teacher import Teacher
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.networks.factory import NetworkSpec, build_network
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.sets.condensed import CondensedSet
@@ -43,7 +40,9 @@ class Evaluator:
         """With `hard`, soft labels are also taken away; that has a control if theirs has none."""
         comparisons = []
         for spec in self.models:
-            comparison = self._compare(condensed, spec, condensed.stored_labels is None)
+            comparison = self._compare(
+                condensed, spec, condensed.labeller.for_control() is not None
+            )
             if condensed.soft and hard:
                 control = hard_control or comparison.control is None
                 alone = self._compare(condensed.with_hard_labels(), spec, control)
@@ -68,7 +67,8 @@ class Evaluator:
         theirs = None if condensed.soft else self._controls.get(key)
         if theirs is None:
             stage = f"Training {name} on the control, {labels} labels"
-            theirs = self._score(condensed, spec, partial(random_control, condensed, real), stage)
+            rival = replace(condensed, labeller=condensed.labeller.for_control() or HardLabels())
+            theirs = self._score(rival, spec, partial(random_control, condensed, real), stage)
         if not condensed.soft:
             self._controls[key] = theirs
         return Comparison(model=name, condensed=ours, control=theirs)
@@ -81,10 +81,8 @@ class Evaluator:
         stage: str,
     ) -> Score:
         """Everything but the images is the set's, so a control differs from it in nothing else."""
-        recipe, soft = (
-            protocol_for(self.protocol, condensed).recipe,
-            soft_on(condensed, self.device),
-        )
+        recipe = protocol_for(self.protocol, condensed).recipe
+        labels = condensed.labeller.to(self.device)
         test, correct = self.references.test.to(self.device), []
         for seed in range(self.seeds):
 
@@ -96,20 +94,12 @@ class Evaluator:
             network = build_network(spec, data.shape, data.num_classes).to(self.device)
             steps = Loops(seed=seed, name="evaluation", device=self.device, show=show)
             try:
-                trainer.train(network, data, recipe, condensed.metadata.augmentation, steps, soft)
+                trainer.train(network, data, recipe, labels, steps)
             except DivergenceError as error:
                 message = f"{name_of(spec)} reached NaN at learning rate {recipe.lr}"
                 raise DivergenceError(f"{message}; try another model") from error
             correct.append(trainer.correct_by_class(network, test))
         return _summarise(torch.stack(correct), test, condensed.classes)
-
-
-def soft_on(condensed: CondensedSet, device: torch.device) -> Teacher | StoredLabels | None:
-    """The set's soft labels for training on a device. Its own teacher stays where it is."""
-    teacher = copy.deepcopy(condensed.teacher)
-    if teacher:
-        teacher.network.to(device)
-    return teacher or condensed.stored_labels
 
 
 def random_control(condensed: CondensedSet, real: Images, seed: int) -> Images:
@@ -120,7 +110,7 @@ def random_control(condensed: CondensedSet, real: Images, seed: int) -> Images:
     for label, positions in enumerate(ours.by_class):
         chosen = real.choose(label, len(positions))
         chosen = chosen[torch.arange(len(positions)) % len(chosen)]  # a set may outnumber its class
-        tiles = packing.shrink(real.take(chosen), condensed.metadata.factor)
+        tiles = condensed.metadata.codec.encode(real.take(chosen))
         pixels[positions] = real.space.quantise(tiles)
     return replace(ours, pixels=pixels, space=real.space)
 

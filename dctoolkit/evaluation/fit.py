@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from dctoolkit.evaluation.evaluator import soft_on
 from dctoolkit.evaluation.protocols import protocol_for
 from dctoolkit.images.augment import Augmentation
 from dctoolkit.images.store import Images
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.training import trainer
@@ -32,16 +32,18 @@ def fit(
     """
     target = choose_device(device)
     if isinstance(data, CondensedSet):
-        recipe, soft = recipe or protocol_for("quick", data).recipe, soft_on(data, target)
+        recipe, labels = recipe or protocol_for("quick", data).recipe, data.labeller.to(target)
         images, augmentation = data.training_images, data.metadata.augmentation
     elif recipe is None:
         raise TypeError("training on real images needs a recipe")
     else:
-        images, augmentation, soft = data, Augmentation(()), None
+        images, augmentation, labels = data, Augmentation(()), HardLabels()
     with private_state(target):
         reseed(target, "fit", seed)
         steps = Loops(seed=seed, name="fit", device=target)
-        trainer.train(network.to(target), images.to(target), recipe, augmentation, steps, soft)
+        trainer.train(
+            network.to(target), images.to(target), recipe.with_default(augmentation), labels, steps
+        )
 
 
 def accuracy(network: nn.Module, images: Images) -> float:

@@ -20,12 +20,13 @@ class Protocol:
 
 def protocol_for(name: str, condensed: CondensedSet) -> Protocol:
     """`paper` is the published one, which for a set with soft labels is its own student recipe."""
-    soft = condensed.soft
     if name == "paper":
-        return Protocol(model="convnet", seeds=3, recipe=soft.student if soft else Recipe())
+        return Protocol(model="convnet", seeds=3, recipe=condensed.student)
     if name != "quick":
         raise OptionError(f"protocol must be 'quick' or 'paper', not {name!r}")
-    recipe = soft.student if soft else Recipe(lr=0.015)
+    recipe = (
+        condensed.student if condensed.labeller.student else replace(condensed.student, lr=0.015)
+    )
     recipe = replace(recipe, batch=_QUICK_BATCH, schedule="triangle")
     steps = _QUICK_STEPS * math.cbrt(max(1, len(condensed) / 100))
     recipe = replace(recipe, epochs=round(steps / recipe.batches(len(condensed)), 2))

@@ -110,22 +110,6 @@ class Augmentation:
         return transform
 
 
-def mixup(images: Tensor, weight: float) -> tuple[Tensor, float]:
-    """Blend each image with the one before it. Also returns the share that is its own."""
-    return images.roll(1, 0).lerp(images, weight), weight
-
-
-def cutmix(images: Tensor, weight: float) -> tuple[Tensor, float]:
-    """Paste a box from the image before into each. Also returns the share that is its own."""
-    spans = []
-    for side in images.shape[2:]:
-        centre, reach = int(torch.randint(side, ())), int(side * math.sqrt(1 - weight)) // 2
-        spans.append(slice(max(0, centre - reach), min(side, centre + reach)))
-    mixed, box = images.clone(), images[:, :, spans[0], spans[1]]
-    mixed[:, :, spans[0], spans[1]] = box.roll(1, 0)
-    return mixed, 1 - box.numel() / images.numel()
-
-
 def _sides(images: Tensor) -> Tensor:
     return send(torch.tensor(images.shape[2:], dtype=images.dtype), images.device)
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from dctoolkit.errors import DivergenceError
 from dctoolkit.images.store import Images
+from dctoolkit.labels.base import Draw, Labels, View
 from dctoolkit.labels.crop_table import CropTable
 from dctoolkit.labels.teacher import LabelCache, Teacher
 from dctoolkit.training.recipe import Recipe
@@ -18,30 +19,35 @@ _BATCH_VALUES = 2**21
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class StoredLabels:
+class CachedLabels(Labels):
+    """Fixed crops, each with the logits that a teacher gave it."""
+
     table: CropTable
     logits: Tensor
     """float16, for each epoch and image: every class's; or the top k, then one for all the rest."""
     top_classes: Tensor | None
     """int16: the classes of the top k."""
     temperature: float
+    student: Recipe
 
     @classmethod
     def compute(
         cls,
         teacher: Teacher,
         data: Images,
-        ahead: LabelCache,
+        cache: LabelCache,
         seed: int,
         show: Callable[[float], None],
     ) -> Self:
         """The teacher's student recipe must name its augmentation."""
-        table = CropTable.draw(ahead.epochs, len(data), teacher.student, seed)
-        top_k, total = kept_classes(ahead, data.num_classes), ahead.epochs * len(data)
+        table = CropTable.draw(cache.epochs, len(data), teacher.student, seed)
+        top_k, total = kept_classes(cache, data.num_classes), cache.epochs * len(data)
         logits = torch.empty(total, top_k + 1 if top_k else data.num_classes, dtype=torch.float16)
         top_classes = torch.empty(total, top_k or 0, dtype=torch.int16)
         for rows in torch.arange(total).split(max(1, _BATCH_VALUES // math.prod(data.shape))):
-            outputs = teacher.logits(table.take(data, rows // len(data), rows % len(data))).cpu()
+            outputs = teacher.logits(
+                table.view(data, rows // len(data), rows % len(data)).images
+            ).cpu()
             if top_k:
                 outputs, top_classes[rows] = _top(outputs, top_k, teacher.temperature)
             logits[rows] = outputs.half()
@@ -50,37 +56,57 @@ class StoredLabels:
             raise DivergenceError("the teacher's logits are NaN, or too large for float16")
         return cls(
             table=table,
-            logits=logits.view(ahead.epochs, len(data), -1),
-            top_classes=top_classes.view(ahead.epochs, len(data), -1) if top_k else None,
+            logits=logits.view(cache.epochs, len(data), -1),
+            top_classes=top_classes.view(cache.epochs, len(data), -1) if top_k else None,
             temperature=teacher.temperature,
+            student=teacher.student,
         )
 
     @property
-    def student(self) -> Recipe:
-        return self.table.recipe
+    def epochs(self) -> int:
+        return self.table.epochs
+
+    def batch(
+        self, data: Images, epochs: Tensor, indices: Tensor, draw: Draw | Recipe
+    ) -> tuple[Tensor, Tensor]:
+        """Only the stored crops have labels, so they stand in for any other draw."""
+        return super().batch(data, epochs, indices, self.table.view)
+
+    def targets(self, data: Images, epochs: Tensor, indices: Tensor, view: View) -> Tensor:
+        rows = epochs % self.epochs, indices
+        logits = self.logits[rows].float()
+        if self.top_classes is not None:
+            top = self.top_classes[rows].long()
+            logits = logits[:, -1:].repeat(1, data.num_classes).scatter(1, top, logits[:, :-1])
+        return (logits / self.temperature).softmax(1).to(data.device)
+
+    def for_control(self) -> None:
+        """There is no teacher left to label other images."""
+
+    def describe(self) -> str:
+        kind = "fp16" if self.top_classes is None else f"top {self.top_classes.shape[2]}"
+        return f"soft, stored as {kind} for {self.epochs:,} epochs"
+
+    def record(self) -> dict[str, Any]:
+        return {"stored_labels": {"temperature": self.temperature, "student": self.student}}
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {
-            "draws": self.table.draws,
-            "partners": self.table.partners,
-            "logits": self.logits,
-        }
-        return tensors if self.top_classes is None else tensors | {"classes": self.top_classes}
-
-    def take(self, data: Images, epochs: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised crops and their softened class probabilities. Later epochs repeat these."""
-        epochs = epochs % self.table.epochs
-        logits = self.logits[epochs, indices].float()
-        if self.top_classes is not None:
-            top = self.top_classes[epochs, indices].long()
-            logits = logits[:, -1:].repeat(1, data.num_classes).scatter(1, top, logits[:, :-1])
-        targets = (logits / self.temperature).softmax(1).to(data.device)
-        return self.table.take(data, epochs, indices), targets
+        table = {"draws": self.table.draws, "partners": self.table.partners}
+        named = table | {"logits": self.logits, "classes": self.top_classes}
+        return {f"stored.{name}": value for name, value in named.items() if value is not None}
 
 
-def kept_classes(ahead: LabelCache, classes: int) -> int | None:
+def cached_bytes(cache: LabelCache, images: int, classes: int) -> int:
+    """The least that these labels take."""
+    top_k = kept_classes(cache, classes)
+    return (
+        cache.epochs * images * (CropTable.SMALLEST_ROW + (4 * top_k + 2 if top_k else 2 * classes))
+    )
+
+
+def kept_classes(cache: LabelCache, classes: int) -> int | None:
     """None where the top k, with their class numbers, would be no smaller than all the logits."""
-    return ahead.top_k if ahead.top_k and 2 * ahead.top_k + 1 < classes else None
+    return cache.top_k if cache.top_k and 2 * cache.top_k + 1 < classes else None
 
 
 def _top(logits: Tensor, count: int, temperature: float) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from dctoolkit.images.augment import FAMILIES, Augmentation
+from dctoolkit.images.mixing import mix
 from dctoolkit.images.store import Images
+from dctoolkit.labels.base import View
 from dctoolkit.training.recipe import Recipe
 from dctoolkit.utils.hardware import send
 from dctoolkit.utils.seeding import derive_seed
@@ -53,21 +55,19 @@ class CropTable:
     def epochs(self) -> int:
         return len(self.draws)
 
-    def take(self, data: Images, epochs: Tensor, indices: Tensor) -> Tensor:
-        """The normalised crop of each of `indices`, in the epoch beside it."""
+    def view(self, data: Images, epochs: Tensor, indices: Tensor) -> View:
+        """The crop of each of `indices`, in the epoch beside it. Later epochs repeat the table."""
+        epochs = epochs % self.epochs
         crops = self._augmented(data, epochs, indices)
         if self.recipe.mixing == "none":
-            return crops
-        others = self._augmented(data, epochs, self.partners[epochs, indices].long())
-        weight, *centre = _uniform(self.draws[epochs, indices, _MIXING]).T[:, :, None]
-        if self.recipe.mixing == "mixup":
-            return others.lerp(crops, send(weight[..., None, None], crops.device))
-        rows, columns = (
-            ((torch.arange(side) + 0.5) / side - middle).abs() < (1 - weight).sqrt() / 2
-            for side, middle in zip(data.size, centre, strict=True)
+            return View(crops)
+        partners, draws = (
+            self.partners[epochs, indices].long(),
+            self.draws[epochs, indices, _MIXING],
         )
-        box = rows[:, None, :, None] & columns[:, None, None, :]
-        return torch.where(send(box, crops.device), others, crops)
+        others = self._augmented(data, epochs, partners)
+        crops, own = mix(self.recipe.mixing, crops, others, _uniform(draws))
+        return View(crops, partners, own)
 
     def _augmented(self, data: Images, epochs: Tensor, indices: Tensor) -> Tensor:
         augmentation = self.recipe.augmentation

@@ -1,11 +1,14 @@
 """A trained network that travels with a set and labels each augmented crop."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dctoolkit.images.store import Images
+from dctoolkit.labels.base import Labels, View, soft_loss
 from dctoolkit.networks.architectures import check_architecture
 from dctoolkit.networks.passes import predict
 from dctoolkit.training.recipe import Recipe
@@ -25,7 +28,7 @@ class LabelCache:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Teacher:
+class Teacher(Labels):
     """Relabelling, as in Yin, Xing and Shen, NeurIPS 2023.
 
     The network is frozen, and its weights are rounded to the float16 that the file holds, so a set
@@ -34,15 +37,15 @@ class Teacher:
 
     network: nn.Module
     architecture: str | None
-    """The name from which `load` rebuilds it. A network with none can only label ahead."""
+    """The name from which `load` rebuilds it. A network with none needs a `cache`."""
     temperature: float
     student: Recipe
     """How the `paper` protocol trains a student."""
-    ahead: LabelCache | None = None
+    cache: LabelCache | None = None
 
     def __post_init__(self) -> None:
         require_positive(temperature=self.temperature)
-        if self.ahead is None:
+        if self.cache is None:
             check_architecture(self.architecture)
         self.network.eval().requires_grad_(False).load_state_dict(self.weights())
 
@@ -65,12 +68,36 @@ class Teacher:
         """Softened class probabilities for normalised images."""
         return (self.logits(images) / self.temperature).softmax(1)
 
-    def loss(self, logits: Tensor, images: Tensor) -> Tensor:
-        """A student's loss on the normalised images that it just saw."""
-        return soft_loss(logits, self.label(images), self.temperature)
+    def targets(self, data: Images, epochs: Tensor, indices: Tensor, view: View) -> Tensor:
+        return self.label(view.images)
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """A student's loss on the targets of `batch`, or on the normalised images that it saw."""
+        targets = self.label(targets) if targets.ndim > 2 else targets
+        return soft_loss(logits, targets, self.temperature)
+
+    def for_control(self) -> Labels:
+        """Soft labels help random images too, so they get the same teacher."""
+        return self
+
+    def describe(self) -> str:
+        return f"soft, from a {self.architecture} teacher"
+
+    def record(self) -> dict[str, Any]:
+        about = {
+            "architecture": self.architecture,
+            "fitting": getattr(self.network, "fitting", None),
+        }
+        return {"teacher": about | {"temperature": self.temperature, "student": self.student}}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f"teacher.{name}": weight for name, weight in self.weights().items()}
+
+    def to(self, device: torch.device) -> "Teacher":
+        if next(self.network.parameters()).device == device:
+            return self
+        return replace(self, network=copy.deepcopy(self.network).to(device))
 
 
-def soft_loss(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
-    """KL divergence from softened targets. T² keeps the gradient's size at any temperature."""
-    student = (logits / temperature).log_softmax(1)
-    return F.kl_div(student, targets, reduction="batchmean") * temperature**2
+def as_teacher(value: object) -> Teacher | None:
+    return value if isinstance(value, Teacher) else None

@@ -9,16 +9,26 @@ from dctoolkit.method import hooks
 from dctoolkit.method.options import options_of
 from dctoolkit.method.protocol import Method
 
+_loaded: dict[type[Method], str] = {}
+
 
 def method_names() -> list[str]:
     """The installed methods. No plugin is imported."""
     return sorted(entry_points(group=hooks.PROJECT).names)
 
 
-def default_method() -> str:
-    """The method that this distribution's own metadata names as the default."""
-    (name,) = distribution(hooks.PROJECT).entry_points.select(group="dctoolkit.default").names
-    return name
+def default_names() -> list[str]:
+    """The candidates for the default, which this distribution's own metadata names."""
+    return sorted(distribution(hooks.PROJECT).entry_points.select(group="dctoolkit.default").names)
+
+
+def default_methods() -> list[type[Method]]:
+    return [load_method(name) for name in default_names()]
+
+
+def name_of_method(method: type[Method]) -> str:
+    """The name that it was loaded by, or else its class's."""
+    return _loaded.get(method, method.__name__)
 
 
 def packages_of(name: str) -> list[str]:
@@ -37,10 +47,12 @@ def load_method(name: str) -> type[Method]:
         packages = " and ".join(packages_of(name))
         raise PluginError(f"method {name!r} is offered by {packages}; uninstall one of them")
     try:
-        return _ask_plugin(point)
+        method = _ask_plugin(point)
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
         raise PluginError(f"method {name!r} from {_package(point)} is broken: {cause}") from error
+    _loaded[method] = name
+    return method
 
 
 def _ask_plugin(point: EntryPoint) -> type[Method]:

@@ -1,5 +1,6 @@
 """What a method is handed: the real images, and the means to optimise its part."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,10 +10,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dctoolkit.codecs import tiles as packing
 from dctoolkit.images.augment import Augmentation
-from dctoolkit.images.resample import enlarge
 from dctoolkit.images.store import Images
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.method.sampling import balanced_batches, medoids
 from dctoolkit.method.task import Task
 from dctoolkit.networks.factory import NetworkSpec, build_network
@@ -20,10 +20,11 @@ from dctoolkit.runtime.steps import Loops, Step
 from dctoolkit.runtime.trained import TrainedCache
 from dctoolkit.training import trainer
 from dctoolkit.training.recipe import Recipe
+from dctoolkit.training.snapshots import Snapshots
 
 Init = Literal["medoids", "real", "noise"]
 
-_ACCURACY_SAMPLE = 500
+_ACCURACY_SAMPLE, _ACCURACY_PIXELS = 500, 2**20
 _MEDOID_SHARE, _BALANCE_SHARE = 0.2, 0.15  # of the part's time, at most
 _SIMILARITY_NETWORK = "convnet:width=32,side=64"  # untrained; it tells which real images are alike
 
@@ -72,7 +73,7 @@ class Run:
 
     @property
     def _tile_labels(self) -> list[int]:
-        return [self.task.labels[i] for i in self.part for _ in range(self.task.factor**2)]
+        return [self.task.labels[i] for i in self.part for _ in range(self.task.codec.tiles)]
 
     def steps(
         self, count: int, *, share: float | None = None, stage: str | None = None, **state: Any
@@ -122,29 +123,31 @@ class Run:
     def batches(self, size: int, *, balanced: bool) -> Callable[[int, Step], Tensor]:
         """A function that gives a class's real batch for a step. Call this before the loop.
 
-        Balanced batches each resemble their whole class, and take seconds to deal. A class with too
+        Balanced batches each resemble their whole class, and take seconds to find. A class with too
         few images for that, or too little time, gets random ones.
         """
-        dealt = {}
+        balanced_rows = {}
         if balanced:
             network = self.network(_SIMILARITY_NETWORK)
             seconds = self.seconds_left() * _BALANCE_SHARE / len(self.classes)
-            dealt = {
+            balanced_rows = {
                 c: balanced_batches(self.real, c, size, network, seconds) for c in self.classes
             }
 
         def batch(label: int, step: Step) -> Tensor:
-            if (rows := dealt.get(label)) is None:
+            if (rows := balanced_rows.get(label)) is None:
                 return self.real.sample(label, size)
             return self.real.take(rows[step.index % len(rows)])
 
         return batch
 
     def shrink(self, images: Tensor) -> Tensor:
-        return packing.shrink(images, self.task.factor)
+        """From full-size images to the tiles that a method optimises."""
+        return self.task.codec.encode(images)
 
     def enlarge(self, tiles: Tensor) -> Tensor:
-        return enlarge(tiles, self.real.size)
+        """The training images that these tiles become once stored. Gradients flow through."""
+        return self.task.codec.decode(tiles, self.real.size)
 
     def train(
         self,
@@ -154,23 +157,27 @@ class Run:
         share: float | None = None,
         stage: str,
         cache: bool = False,
+        snapshots: Snapshots | None = None,
     ) -> float:
         """Train a classifier on the real images, as one checkpointed loop that workers share.
 
         With `cache`, a later run with the same data, recipe and seed takes these weights instead.
-        Returns the share that it gets right in a sample of those same images.
+        `snapshots` keeps the weights along the way. Returns the fraction that it gets right in a
+        sample of those same images.
         """
-        loops, entry = self.loops, None
+        loops, entry, recipe = self.loops, None, recipe.with_default(self.augmentation)
+        kept = {"snapshots": snapshots.weights} if snapshots else {}
         if cache and self.trained:
-            shards = max(2, loops.workers.size)
-            settings = (recipe, self.augmentation, loops.seed, loops.fixed_steps, shards)
+            settings = (recipe, loops.seed, loops.fixed_steps, len(snapshots or ()))
             entry = self.trained.entry(network, *settings, self.device.type)
 
         def steps(count: int, **state: Any) -> Iterator[Step]:
-            return loops(count, entry, share=share, stage=stage, **state)
+            loop = loops(count, entry, share=share, stage=stage, **state, **kept)
+            return snapshots.during(loop) if snapshots else loop
 
-        trainer.train(network, self.real, recipe, self.augmentation, steps, workers=loops.workers)
+        trainer.train(network, self.real, recipe, HardLabels(), steps, loops.workers)
         if entry and entry.found:
             self.note(f"{stage}: taken from the cache (--restart trains it again).")
-        sample = self.real.subset(torch.randperm(len(self.real))[:_ACCURACY_SAMPLE])
+        count = min(_ACCURACY_SAMPLE, _ACCURACY_PIXELS // math.prod(self.real.size) + 16)
+        sample = self.real.subset(torch.randperm(len(self.real))[:count])
         return int(trainer.correct_by_class(network, sample).sum()) / len(sample)

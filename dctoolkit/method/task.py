@@ -1,9 +1,12 @@
 """The description of the job that a method is given."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from dctoolkit.codecs.base import Codec
+from dctoolkit.codecs.tiles import Tiles
 from dctoolkit.utils.units import Shape
 
 
@@ -13,10 +16,24 @@ class Task:
 
     shape: Shape
     ipc: int
-    factor: int
     real_counts: tuple[int, ...]
     """All are 0 in a run with no data."""
     names: tuple[str, ...] = ()
+    codec: Codec = field(default_factory=Tiles)
+    """How the images are stored."""
+    device: str = "cpu"
+    """The kind of device that the method runs on: `cpu`, `cuda` or `mps`."""
+    seconds: float | None = None
+    """The time budget that the user gave, if any."""
+
+    @property
+    def factor(self) -> int:
+        """The tiles along each side of a stored image."""
+        return math.isqrt(self.codec.tiles)
+
+    @property
+    def tile_size(self) -> tuple[int, int]:
+        return self.codec.tile_size(self.shape[1:])
 
     @property
     def num_classes(self) -> int:
@@ -27,7 +44,7 @@ class Task:
         """Stored images for each class: `ipc`, unless the class has too few real ones."""
         if not any(self.real_counts):
             return (self.ipc,) * self.num_classes
-        return tuple(min(self.ipc, real // self.factor**2) for real in self.real_counts)
+        return tuple(min(self.ipc, real // self.codec.tiles) for real in self.real_counts)
 
     @cached_property
     def labels(self) -> tuple[int, ...]:

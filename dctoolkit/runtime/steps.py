@@ -32,7 +32,7 @@ class Step:
     fraction: float
     """How much of the loop is behind it, from 0 to 1, by steps or by time."""
     _losses: list[tuple[float, Tensor]]
-    _workers: Workers
+    _loops: "Loops"
     _reseed: Callable[..., None]
 
     @property
@@ -53,19 +53,20 @@ class Step:
 
     def share(self, items: Iterable[T]) -> Iterator[T]:
         """This worker's items, each with its own seed, so that it does not matter who takes it."""
-        for position, item in self._workers.mine(list(enumerate(items))):
+        self._loops.shares_work = True
+        for position, item in self._loops.workers.mine(list(enumerate(items))):
             self._reseed(position)
             yield item
         self._reseed("shared")
 
     def total(self, tensor: Tensor) -> Tensor:
         """Sum a tensor, in place, over the workers that shared items out."""
-        return self._workers.sum_(tensor)
+        return self._loops.workers.sum_(tensor)
 
     def synchronise(self, network: nn.Module) -> None:
         """Give all workers the same weights, which rounding on a GPU can pull apart."""
         for tensor in network.state_dict().values():
-            self._workers.broadcast_(tensor)
+            self._loops.workers.broadcast_(tensor)
 
 
 @dataclass
@@ -95,12 +96,17 @@ class Loops:
     deadline: float | None = None
     fixed_steps: int | None = None
     default_share: float = 1.0
+    least_steps: int = 1
+    """Taken whatever the clock says, so that no part is left as it started."""
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     workers: Workers = field(default_factory=Workers)
     """The workers that run these loops together, step for step."""
     show: Callable[[str | None, float], None] = lambda stage, fraction: None
     after_step: Callable[[dict[str, Any]], None] = lambda state: None
     history: History = field(default_factory=History)
+    seconds_in_steps: float = 0.0
+    shares_work: bool = False
+    """Whether a step has divided its work among the workers."""
     _begun: int = 0
 
     def seconds_left(self) -> float:
@@ -129,26 +135,35 @@ class Loops:
         seconds = self.seconds_left() * share * (1 - resumed_at) / max(1e-9, 1 - share * resumed_at)
         began = ticked = time.monotonic()
         losses: list[tuple[float, Tensor]] = []
-        fraction = self.workers.broadcast(resumed_at if self.seconds_left() > 0 else 1.0)
+        wanted = self.seconds_left() > 0 or history.steps < self.least_steps
+        fraction, first = self.workers.broadcast(resumed_at if wanted else 1.0), history.steps
         while fraction < 1:
             seed_step = partial(reseed, self.device, self.seed, key, history.steps)
             seed_step()
-            yield Step(history.steps, fraction, losses, self.workers, seed_step)
+            yield Step(history.steps, fraction, losses, self, seed_step)
             self.after_step(state)
             history.steps += 1
             now = time.monotonic()
             fraction = history.steps / count
             if self.deadline is not None:
                 used = (now - began) / max(seconds, 1e-9)
+                if (
+                    used * (1 + 0.5 / (history.steps - first)) > 1
+                ):  # nearer to the end than after another
+                    used = 1
                 fraction = min(1, max(fraction, resumed_at + (1 - resumed_at) * used))
                 fraction = self.workers.broadcast(fraction)
             if now - ticked >= _TICK_SECONDS or fraction >= 1:
                 ticked = now
                 _record(losses, history, state)
                 self.show(stage, fraction)
-                # A loop's end is always saved, since a later checkpoint builds on it.
-                if self.workers.is_rank_zero and (fraction >= 1 or self.checkpoint.due()):
-                    self.checkpoint.save(key, _snapshot(state, history, fraction))
+                # A loop's end is always kept, since a later checkpoint builds on it.
+                due = self.checkpoint.is_due()
+                if self.workers.is_rank_zero and self.checkpoint.folder and (due or fraction >= 1):
+                    self.checkpoint.hold(key, _snapshot(state, history, fraction))
+                    if due:
+                        self.checkpoint.save()
+        self.seconds_in_steps += time.monotonic() - began
         if cached and self.workers.is_rank_zero and history.steps and resumed_at < 1:
             allowed = seconds / (1 - resumed_at)
             cached.save(_snapshot(state, history, 1.0), allowed, whole=history.steps >= count)
@@ -158,15 +173,12 @@ class Loops:
     def _restore(
         self, key: str, state: dict[str, Any], cached: Entry | None, seconds: float
     ) -> tuple[History, float]:
-        """Load the loop's checkpoint, if it has one. Workers all start from the leader's state."""
-        saved = self.checkpoint.load(key) if self.workers.is_rank_zero else None
-        if (
-            saved is None
-            and cached
-            and self.workers.is_rank_zero
-            and (saved := cached.load(seconds))
-        ):
-            self.checkpoint.save(key, saved)  # a resumed run needs this one, whatever the cache has
+        """Load the loop's checkpoint, if it has one. Workers all start from rank 0's state."""
+        saved = None
+        if self.workers.is_rank_zero:
+            saved = self.checkpoint.load(key)
+            if saved is None and cached and (saved := cached.load(seconds)):
+                self.checkpoint.hold(key, saved)  # a resumed run needs it, whatever the cache has
         if self.workers.size > 1:
             saved = self.workers.broadcast(saved or _snapshot(state, History(), 0.0))
         if saved is None:

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from dctoolkit.utils.storage import replacing, teachers_folder
+from dctoolkit.utils.storage import cache_entry, replacing
 
 _NEARLY = 0.9  # two runs with one budget never have quite the same time left
 
@@ -40,10 +40,9 @@ class Entry:
     def save(self, loop: dict[str, Any], seconds: float, whole: bool) -> None:
         buffer = io.BytesIO()
         torch.save({"loop": loop, "seconds": seconds, "whole": whole}, buffer)
-        with suppress(OSError):  # a read-only or full cache costs only the next run's time
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self.path) as temporary:
-                temporary.write_bytes(buffer.getbuffer())
+        # A read-only or full cache costs only the next run's time.
+        with suppress(OSError), replacing(self.path) as temporary:
+            temporary.write_bytes(buffer.getbuffer())
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class TrainedCache:
 
     def entry(self, network: nn.Module, *settings: object) -> Entry:
         key = (self.data, str(network), weights_digest(network), settings, torch.get_num_threads())
-        return Entry(teachers_folder() / hashlib.sha256(repr(key).encode()).hexdigest(), self.reuse)
+        return Entry(cache_entry("teachers", key), self.reuse)
 
 
 def weights_digest(network: nn.Module) -> str:

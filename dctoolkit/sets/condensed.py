@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dctoolkit.codecs import tiles as packing
 from dctoolkit.data.split import Label
 from dctoolkit.images import pictures
 from dctoolkit.images.resample import enlarge
 from dctoolkit.images.store import Images
-from dctoolkit.labels.cached import StoredLabels
+from dctoolkit.labels.base import Labels
 from dctoolkit.labels.crop_table import CropTable
-from dctoolkit.labels.teacher import Teacher
+from dctoolkit.labels.hard import HardLabels
+from dctoolkit.labels.teacher import Teacher, as_teacher
 from dctoolkit.sets import file
 from dctoolkit.sets.crops import Crops
 from dctoolkit.sets.metadata import Metadata
@@ -42,8 +42,8 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     labels: Tensor
     """The class number of each stored image."""
     metadata: Metadata
-    teacher: Teacher | None = None
-    stored_labels: StoredLabels | None = None
+    labeller: Labels = field(default_factory=HardLabels)
+    """What a student learns from: hard labels, a teacher, or cached or learned soft labels."""
     origin: Any = field(default=None, kw_only=True)
     """The Python data set that it was made from, for `evaluate`'s control. It is never saved."""
 
@@ -87,33 +87,34 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     @property
     def nbytes(self) -> dict[str, int]:
         """The bytes of everything that a student learns from."""
-        weights = self.teacher.weights().values() if self.teacher else ()
-        stored = self.stored_labels.tensors().values() if self.stored_labels else ()
-        return {
-            "images": self.images.nbytes,
-            "labels": self.labels.nbytes + sum(tensor.nbytes for tensor in stored),
-            "teacher": sum(weight.nbytes for weight in weights),
-        }
+        soft = sum(tensor.nbytes for tensor in self.labeller.tensors().values())
+        teacher = soft if self.teacher else 0
+        labels = self.labels.nbytes + soft - teacher
+        return {"images": self.images.nbytes, "labels": labels, "teacher": teacher}
 
     @property
-    def soft(self) -> Teacher | StoredLabels | None:
-        """Whatever gives the soft labels, if there are any."""
-        return self.teacher or self.stored_labels
+    def soft(self) -> bool:
+        """Whether the labels say more than each image's class."""
+        return self.labeller.soft
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """The network that labels each crop, if the set carries one."""
+        return as_teacher(self.labeller)
 
     @property
     def student(self) -> Recipe:
         """The training that the set was made for."""
-        recipe = self.soft.student if self.soft else Recipe()
-        return replace(recipe, augmentation=recipe.augmentation or self.metadata.augmentation)
+        return (self.labeller.student or Recipe()).with_default(self.metadata.augmentation)
 
     @cached_property
     def training_images(self) -> Images:
         """The unpacked images, served as normalised batches."""
-        tiles = packing.unpack(self.images, self.metadata.factor)
+        tiles = self.metadata.codec.read({"images": self.images})
         return Images(
             pixels=tiles,
             rows=torch.arange(len(tiles)),
-            labels=self.labels.repeat_interleave(self.metadata.factor**2),
+            labels=self.labels.repeat_interleave(self.metadata.codec.tiles),
             num_classes=len(self.classes),
             space=self.metadata.normalisation,
             size=self.shape[1:],
@@ -126,17 +127,15 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
         more are asked for, and take no seed.
         """
         require_positive(epochs=epochs)
-        if self.stored_labels:
-            table = self.stored_labels.table
-        else:
-            count = epochs or max(1, round(self.student.epochs))
-            table = CropTable.draw(count, len(self), self.student, seed)
-        data, epochs = self.training_images, epochs or table.epochs
-        return Crops(data=data, epochs=epochs, table=table, soft=self.soft)
+        epochs = epochs or self.labeller.epochs or max(1, round(self.student.epochs))
+        table = CropTable.draw(
+            min(epochs, self.labeller.epochs or epochs), len(self), self.student, seed
+        )
+        return Crops(data=self.training_images, epochs=epochs, table=table, labeller=self.labeller)
 
     def with_hard_labels(self) -> "CondensedSet":
         """The same images, without their teacher or stored labels."""
-        return replace(self, teacher=None, stored_labels=None)
+        return replace(self, labeller=HardLabels())
 
     def pixels(self, indices: Tensor) -> Tensor:
         """These items as bytes, on the scale of the real images' bytes."""
@@ -148,7 +147,7 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file. An existing file is replaced whole or not at all."""
-        contents = (self.images, self.labels, self.metadata, self.teacher, self.stored_labels)
+        contents = (self.images, self.labels, self.metadata, self.labeller)
         file.write(Path(path).expanduser(), contents)
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from dctoolkit.images.store import Images
-from dctoolkit.labels.cached import StoredLabels
+from dctoolkit.labels.base import Labels
 from dctoolkit.labels.crop_table import CropTable
-from dctoolkit.labels.teacher import Teacher, soft_loss
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -24,7 +22,7 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
     data: Images
     epochs: int
     table: CropTable
-    soft: Teacher | StoredLabels | None
+    labeller: Labels
 
     def __len__(self) -> int:
         return self.epochs * len(self.data)
@@ -36,18 +34,13 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
         """A `DataLoader` asks for a whole batch here, so the teacher labels it in one pass."""
         rows = torch.tensor([range(len(self))[item] for item in items])
         epochs, indices = rows // len(self.data), rows % len(self.data)
-        if isinstance(self.soft, StoredLabels):
-            return list(zip(*self.soft.take(self.data, epochs, indices), strict=True))
-        crops = self.table.take(self.data, epochs, indices)
-        if self.soft:
-            return list(zip(crops, self.soft.label(crops), strict=True))
-        targets = F.one_hot(self.data.labels[indices], self.data.num_classes).float()
+        crops, targets = self.labeller.batch(self.data, epochs, indices, self.table.view)
         return list(zip(crops, targets, strict=True))
 
     @property
     def temperature(self) -> float:
-        return self.soft.temperature if self.soft else 1.0
+        return self.labeller.temperature
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The student's loss. With hard labels it is the cross-entropy."""
-        return soft_loss(logits, targets, self.temperature)
+        return self.labeller.loss(logits, targets)

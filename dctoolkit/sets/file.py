@@ -1,6 +1,5 @@
 """Read and write the safetensors file. `docs/file-format.md` describes it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,88 +8,61 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from dctoolkit.errors import FileFormatError
-from dctoolkit.labels.cached import StoredLabels
+from dctoolkit.labels.base import Labels
+from dctoolkit.labels.cached import CachedLabels
 from dctoolkit.labels.crop_table import CropTable
+from dctoolkit.labels.hard import HardLabels
+from dctoolkit.labels.learned import LearnedLabels
 from dctoolkit.labels.teacher import Teacher
 from dctoolkit.networks.architectures import check_architecture
 from dctoolkit.networks.factory import build_network
 from dctoolkit.networks.fitted import Fitted
-from dctoolkit.sets.metadata import LabelsRecord, Metadata, TeacherRecord, parse, to_json
+from dctoolkit.sets.header import BLANK, KEY, VERSION, opened, sealed
+from dctoolkit.sets.metadata import LabelsRecord, Metadata, TeacherRecord
+from dctoolkit.training.recipe import Recipe
 from dctoolkit.utils import limits
+from dctoolkit.utils.records import parse, to_json
 from dctoolkit.utils.seeding import private_state
 from dctoolkit.utils.storage import replacing
 
-VERSION = 2
-_KEY = "dctoolkit"
 _TEACHER, _STORED = "teacher.", "stored."
 
-Contents = tuple[Tensor, Tensor, Metadata, Teacher | None, StoredLabels | None]
-"""Images, labels, metadata, and the two forms of soft labels."""
+Contents = tuple[Tensor, Tensor, Metadata, Labels]
+"""Images, their class numbers, metadata, and what a student learns from."""
 
 
 def write(path: Path, contents: Contents) -> None:
-    images, labels, metadata, teacher, stored = contents
-    tensors = {"images": images.contiguous(), "labels": labels.contiguous()}
-    records: dict[str, object] = {"teacher": None, "stored_labels": None}
-    if stored:
-        tensors |= {_STORED + name: value.contiguous() for name, value in stored.tensors().items()}
-        records["stored_labels"] = LabelsRecord(
-            temperature=stored.temperature, student=stored.student
-        )
-    if teacher:
-        assert teacher.architecture is not None
-        tensors |= {_TEACHER + name: weight for name, weight in teacher.weights().items()}
-        records["teacher"] = TeacherRecord(
-            architecture=teacher.architecture,
-            temperature=teacher.temperature,
-            student=teacher.student,
-            fitting=teacher.network.fitting if isinstance(teacher.network, Fitted) else None,
-        )
-    header = {_KEY: to_json(format_version=VERSION, **records, **vars(metadata))}
+    images, labels, metadata, labeller = contents
+    tensors = {"images": images, "labels": labels} | labeller.tensors()
+    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    fields = {"format_version": VERSION, "checksum": BLANK} | labeller.record() | vars(metadata)
     with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(tensors, header))
+        temporary.write_bytes(sealed(safetensors.torch.save(tensors, {KEY: to_json(**fields)})))
 
 
 def read(path: Path) -> Contents:
     """Nothing in the file can run code, fetch anything, or claim memory beyond its own size."""
-    if not path.is_file():
-        raise FileFormatError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            header = _header(path, file.metadata())
-            # Copied, because a tensor that maps the file would change if the file did.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    with opened(path, "pt") as (header, file):
+        # Copied, because a tensor that maps the file would change if the file did.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         metadata = parse(Metadata, header, "metadata")
         images, labels = _checked(tensors.get("images"), tensors.get("labels"), metadata)
-        record = parse(TeacherRecord | None, header.get("teacher"), "teacher")
-        stored = parse(LabelsRecord | None, header.get("stored_labels"), "stored_labels")
-        return (
-            images,
-            labels,
-            metadata,
-            record and _rebuild(record, tensors, metadata),
-            stored and _stored_labels(stored, tensors, metadata),
-        )
-    except safetensors.SafetensorError as error:
-        raise FileFormatError(f"{path} is not a dctoolkit file, or is cut off ({error})") from error
-    except (ValueError, RuntimeError) as error:
-        raise FileFormatError(f"{path} is damaged: {error}") from error
+        return images, labels, metadata, _labeller(header, tensors, metadata)
 
 
-def _header(path: Path, entries: dict[str, str] | None) -> dict[str, Any]:
-    if not entries or _KEY not in entries:
-        raise FileFormatError(f"{path} is a safetensors file, but not one that dctoolkit wrote")
-    header = json.loads(entries[_KEY])
-    version = header.get("format_version") if isinstance(header, dict) else None
-    if type(version) is not int or version < 1:
-        raise ValueError("it has no format version")
-    if version > VERSION:
-        raise FileFormatError(
-            f"{path} has format version {version}, and this release reads up to {VERSION}; "
-            "upgrade dctoolkit"
-        )
-    return header
+def _labeller(header: dict[str, Any], tensors: dict[str, Tensor], metadata: Metadata) -> Labels:
+    if teacher := parse(TeacherRecord | None, header.get("teacher"), "teacher"):
+        return _rebuild(teacher, tensors, metadata)
+    if stored := parse(LabelsRecord | None, header.get("stored_labels"), "stored_labels"):
+        return _stored_labels(stored, tensors, metadata)
+    student = parse(Recipe | None, header.get("student"), "student")
+    if not header.get("learned_labels"):
+        return HardLabels(student=student)
+    rows = tensors.get("learned.probabilities")
+    wanted = len(tensors["labels"]) * metadata.codec.tiles, len(metadata.classes)
+    if rows is None or (rows.dtype, rows.shape) != (torch.float16, wanted):
+        raise ValueError("its learned labels do not fit its images")
+    return LearnedLabels(probabilities=rows, student=student)
 
 
 def _checked(
@@ -105,7 +77,7 @@ def _checked(
     if not images.shape[1] == len(metadata.normalisation.mean) == len(metadata.real_space.mean):
         raise ValueError("the normalisation does not match the images' channels")
     limits.check_size((images.shape[2], images.shape[3]), len(images))
-    if min(images.shape[2:]) // metadata.factor < limits.MIN_SIDE:
+    if min(metadata.codec.tile_size((images.shape[2], images.shape[3]))) < limits.MIN_SIDE:
         raise ValueError(f"factor {metadata.factor} is too large for its images")
     return images, labels
 
@@ -141,12 +113,12 @@ def _rebuild(record: TeacherRecord, tensors: dict[str, Tensor], metadata: Metada
 
 def _stored_labels(
     record: LabelsRecord, tensors: dict[str, Tensor], metadata: Metadata
-) -> StoredLabels:
+) -> CachedLabels:
     found, classes = _under(_STORED, tensors), len(metadata.classes)
     logits, top = found.get("logits"), found.get("classes")
     if logits is None or logits.ndim != 3 or not logits.numel() or not record.student.augmentation:
         raise ValueError("its stored labels lack their logits or their augmentation")
-    rows = (len(logits), len(tensors["images"]) * metadata.factor**2)
+    rows = (len(logits), len(tensors["images"]) * metadata.codec.tiles)
     wanted = {
         "draws": (torch.uint8, (*rows, CropTable.width(record.student.augmentation))),
         "partners": (torch.int32, rows),
@@ -158,7 +130,7 @@ def _stored_labels(
         if numbers is not None and ((numbers < 0) | (numbers >= count)).any():
             raise ValueError("its stored labels name an image or a class that it lacks")
     table = CropTable(draws=found["draws"], partners=found["partners"], recipe=record.student)
-    return StoredLabels(table=table, logits=logits, top_classes=top, temperature=record.temperature)
+    return CachedLabels(table=table, logits=logits, top_classes=top, **vars(record))
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,16 +1,24 @@
 """How a classifier is trained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dctoolkit.images.augment import Augmentation
+from dctoolkit.images.mixing import Mixing
 from dctoolkit.utils.checks import require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults are the published evaluation protocol. SGD has momentum 0.9."""
+    """How a classifier is trained. The defaults are the published evaluation protocol.
+
+    SGD has momentum 0.9. The learning rate is a tenth of `lr` from `halfway`; or falls along a
+    `cosine`; or, as a `triangle`, rises for 15% of the run and then falls to 0.
+
+    Example:
+        >>> Recipe(epochs=30, batch=64, optimiser="adamw", lr=0.003, schedule="cosine")
+    """
 
     epochs: float = 1000
     batch: int = 256
@@ -18,17 +26,24 @@ class Recipe:
     lr: float = 0.01
     weight_decay: float = 5e-4
     schedule: Literal["halfway", "cosine", "triangle"] = "halfway"
+    warmup: float = 0.0
+    """Epochs over which the rate first rises from a hundredth of what the schedule gives."""
     augmentation: Augmentation | None = None
     """None takes the augmentation of the data that is trained on."""
-    mixing: Literal["none", "mixup", "cutmix"] = "none"
+    mixing: Mixing = "none"
     mixing_alpha: float = 1.0
 
     def __post_init__(self) -> None:
         require_positive(
             epochs=self.epochs, batch=self.batch, lr=self.lr, mixing_alpha=self.mixing_alpha
         )
-        if not 0 <= self.weight_decay < math.inf:
-            raise ValueError(f"weight_decay must be 0 or more, not {self.weight_decay}")
+        for name in ("weight_decay", "warmup"):
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise ValueError(f"{name} must be 0 or more, not {value}")
+
+    def with_default(self, augmentation: Augmentation) -> "Recipe":
+        """This recipe, with that augmentation unless it names its own."""
+        return replace(self, augmentation=self.augmentation or augmentation)
 
     def batches(self, images: int) -> int:
         """Steps in one epoch."""
@@ -38,6 +53,11 @@ class Recipe:
         return max(1, round(self.epochs * self.batches(images)))
 
     def lr_at(self, fraction: float) -> float:
+        epoch = fraction * self.epochs
+        rise = 0.01 + 0.99 * epoch / self.warmup if epoch < self.warmup else 1
+        return rise * self._scheduled(fraction)
+
+    def _scheduled(self, fraction: float) -> float:
         if self.schedule == "halfway":
             return self.lr * (1 if fraction < 0.5 else 0.1)
         if self.schedule == "cosine":

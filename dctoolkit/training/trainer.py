@@ -1,43 +1,49 @@
 """The one classifier trainer, for teachers, evaluation and architecture search."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from dctoolkit.images.augment import Augmentation, cutmix, mixup
 from dctoolkit.images.store import Images
-from dctoolkit.labels.cached import StoredLabels
-from dctoolkit.labels.teacher import Teacher, soft_loss
 from dctoolkit.networks.passes import in_chunks, predict
 from dctoolkit.runtime.steps import Step
 from dctoolkit.runtime.workers import Workers
 from dctoolkit.training.recipe import Recipe
-from dctoolkit.utils.hardware import mixed_precision, send
+from dctoolkit.utils.hardware import mixed_precision
 from dctoolkit.utils.seeding import generator
 
 _SCORING_VALUES = 2**22
+_CPU_SHARDS = 2
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Supervision(Protocol):
+    """What the trainer asks of `Labels`."""
+
+    def batch(
+        self, data: Images, epochs: Tensor, indices: Tensor, draw: Recipe
+    ) -> tuple[Tensor, Tensor]: ...
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor: ...
 
 
 def train(
     network: nn.Module,
     data: Images,
     recipe: Recipe,
-    augmentation: Augmentation,
+    labels: Supervision,
     steps: Callable[..., Iterator[Step]],
-    soft: Teacher | StoredLabels | None = None,
     workers: Workers | None = None,
 ) -> None:
-    """Train in place, and leave the network in eval mode. `soft` labels each augmented crop.
+    """Train in place by a recipe that names its augmentation, and leave the network in eval mode.
 
-    With a `workers`, even of one, each batch is cut into shards that its workers share.
+    With `workers`, even one, each batch is cut into shards that they share.
     """
     optimiser = _optimiser(network, recipe)
-    augment = recipe.augmentation or augmentation
-    criterion = partial(soft_loss, temperature=soft.temperature) if soft else F.cross_entropy
     seed = int(torch.randint(2**62, ()))
 
     @lru_cache(maxsize=1)
@@ -47,29 +53,23 @@ def train(
         return order.tensor_split(recipe.batches(len(data)))
 
     network.train()
-    shared = DistributedDataParallel(network) if workers and workers.size > 1 else network
     for step in steps(recipe.steps(len(data)), network=network, optimiser=optimiser):
         number, position = divmod(step.index, recipe.batches(len(data)))
         indices = epoch(number)[position]
-        if isinstance(soft, StoredLabels):
-            images, targets = soft.take(data, torch.full_like(indices, number), indices)
-        else:
-            labels = send(data.labels[indices], data.device)
-            images, targets = _mix(augment(data.take(indices)), labels, data.num_classes, recipe)
-            targets = soft.label(images) if soft else targets
+        images, targets = labels.batch(data, torch.full_like(indices, number), indices, recipe)
         if workers:
-            loss = _backward_in_shards(shared, images, targets, workers)
+            loss = _backward_in_shards(network, images, targets, labels.loss, step, workers)
         else:
-            loss = _backward_in_chunks(network, images, targets, criterion)
+            loss = _backward_in_chunks(network, images, targets, labels.loss, len(images))
         step.descend(optimiser, loss, recipe.lr_at(step.fraction))
     for buffer in network.eval().buffers():
         (workers or Workers()).broadcast_(buffer)
 
 
 def _backward_in_chunks(
-    network: nn.Module, images: Tensor, targets: Tensor, criterion: Callable[..., Tensor]
+    network: nn.Module, images: Tensor, targets: Tensor, criterion: Loss, batch: int
 ) -> Tensor:
-    """Accumulate the batch's gradient, a piece at a time so that activations stay in the cache."""
+    """Set the gradient for these images of a batch, in pieces whose activations stay in cache."""
 
     def backward(rows: slice) -> Tensor:
         if rows.start == 0:  # also after an attempt that ran out of memory
@@ -77,7 +77,7 @@ def _backward_in_chunks(
         x = images[rows]
         with mixed_precision(x.device):
             logits = network(x).float()
-        loss = criterion(logits, targets[rows]) * (len(x) / len(images))
+        loss = criterion(logits, targets[rows]) * (len(x) / batch)
         loss.backward()
         return loss.detach()
 
@@ -85,37 +85,56 @@ def _backward_in_chunks(
 
 
 def _backward_in_shards(
-    network: nn.Module, images: Tensor, targets: Tensor, workers: Workers
+    network: nn.Module,
+    images: Tensor,
+    targets: Tensor,
+    criterion: Loss,
+    step: Step,
+    workers: Workers,
 ) -> Tensor:
-    """Accumulate the gradient of this worker's shards of the batch.
+    """Set the whole batch's gradient, of which this worker computes its own shards.
 
-    A lone worker also cuts the batch in two, and keeps BatchNorm's running statistics from the
-    first half alone. That is just what two workers do, so both train the very same network.
+    On a CPU there are always two shards, and BatchNorm's running statistics come from the first.
+    So any number of workers trains the very same network.
     """
-    count = max(2, workers.size)
+    count = _CPU_SHARDS if images.device.type == "cpu" else workers.size
+    if count == 1:
+        return _backward_in_chunks(network, images, targets, criterion, len(images))
     if len(images) < count:
         images, targets = (torch.cat([x] * count)[:count] for x in (images, targets))
-    shards = list(zip(images.tensor_split(count), targets.tensor_split(count), strict=True))
-    total = images.new_zeros(())
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    total = images.new_zeros(1 + sum(weight.numel() for weight in weights))
+    total_loss, *sums = total.split([1, *(weight.numel() for weight in weights)])
     kept: list[Tensor] = []
-    for x, y in workers.mine(shards):
-        with mixed_precision(x.device):
-            loss = F.cross_entropy(network(x).float(), y) * (len(x) / len(images))
-        (loss * workers.size).backward()  # DistributedDataParallel averages over the workers
-        total += loss.detach()
+    for x, y in step.share(
+        zip(images.tensor_split(count), targets.tensor_split(count), strict=True)
+    ):
+        total_loss += _backward_in_chunks(network, x, y, criterion, len(images))
+        for weight, flat in zip(weights, sums, strict=True):
+            if weight.grad is not None:
+                flat.view_as(weight).add_(weight.grad)
         kept = kept or [buffer.clone() for buffer in network.buffers()]
-    for buffer, first in zip(network.buffers(), kept, strict=True):
+    for buffer, first in zip(network.buffers(), kept, strict=False):
         buffer.copy_(first)
-    return workers.sum_(total)
+    step.total(total)
+    for weight, flat in zip(weights, sums, strict=True):
+        weight.grad = torch.empty_like(weight).copy_(flat.view_as(weight))
+    return total_loss[0].clone()
 
 
 @torch.no_grad()
-def correct_by_class(network: nn.Module, data: Images) -> Tensor:
-    """How many images of each class the network gets right."""
+def predictions(network: nn.Module, data: Images) -> Tensor:
+    """The class that the network gives each image, on the CPU."""
     channels, height, width = data.shape
     batches = torch.arange(len(data)).split(max(1, _SCORING_VALUES // (channels * height * width)))
-    guesses = torch.cat([predict(network, data.take(batch)).argmax(1) for batch in batches]).cpu()
-    return data.labels[guesses == data.labels].bincount(minlength=data.num_classes)
+    return torch.cat([predict(network, data.take(batch)).argmax(1) for batch in batches]).cpu()
+
+
+def correct_by_class(network: nn.Module, data: Images) -> Tensor:
+    """How many images of each class the network gets right."""
+    return data.labels[predictions(network, data) == data.labels].bincount(
+        minlength=data.num_classes
+    )
 
 
 def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
@@ -123,12 +142,3 @@ def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimiser == "adamw":
         return torch.optim.AdamW(weights, recipe.lr, weight_decay=decay, foreach=True)
     return torch.optim.SGD(weights, recipe.lr, momentum=0.9, weight_decay=decay, foreach=True)
-
-
-def _mix(images: Tensor, labels: Tensor, classes: int, recipe: Recipe) -> tuple[Tensor, Tensor]:
-    if recipe.mixing == "none":
-        return images, labels
-    weight = float(torch.distributions.Beta(recipe.mixing_alpha, recipe.mixing_alpha).sample())
-    images, own = (mixup if recipe.mixing == "mixup" else cutmix)(images, weight)
-    targets = F.one_hot(labels, classes).float()
-    return images, targets.roll(1, 0).lerp(targets, own)

@@ -17,3 +17,11 @@ def require_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < math.inf:
             raise OptionError(f"{name} must be above 0, not {value}")
+
+
+def require_whole(**values: object) -> None:
+    """Refuse any value that is set but is not a whole number above zero."""
+    for name, value in values.items():
+        if value is not None and type(value) is not int:
+            raise OptionError(f"{name} must be a whole number, not {value!r}")
+        require_positive(**{name: value})

@@ -57,6 +57,10 @@ class Progress:
         if self._live:
             self._bar.stop()
 
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        """Only the process that made it shows anything."""
+        return Progress, (False,)
+
     def note(self, text: str) -> None:
         self._console.print(printable(text))
 

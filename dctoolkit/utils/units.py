@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 
 from dctoolkit.errors import OptionError
 
@@ -32,6 +33,19 @@ def parse_size(value: str | int | tuple[int, int]) -> tuple[int, int]:
     if not match:
         raise OptionError(f"size must be N or HxW, such as 64 or 48x64, not {value!r}")
     return int(match[1]), int(match[2] or match[1])
+
+
+def parse_bytes(value: str | int) -> int:
+    """Bytes from a number, or from text such as `300kB` (300,000) or `300KiB` (307,200)."""
+    text = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", text)
+    count = 0
+    if match:
+        power = " kmg".index(match[2] or " ")
+        count = int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
+    if count < 1:
+        raise OptionError(f"bytes must be a size such as 300kB, 1.5MB or 307200, not {value!r}")
+    return count
 
 
 def format_duration(seconds: float) -> str:

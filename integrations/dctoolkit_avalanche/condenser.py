@@ -46,9 +46,7 @@ class Condenser:
             return int(self.options["factor"])
         channels, height, width = items[0][0].shape
         counts = tuple(Counter(number for _, number in items).values())
-        task = Task(
-            shape=(channels, height, width), ipc=min(ipc, _FINAL_IPC), factor=1, real_counts=counts
-        )
+        task = Task(shape=(channels, height, width), ipc=min(ipc, _FINAL_IPC), real_counts=counts)
         method = dctoolkit.check_options(self.method, **self.options)
         factor = int(getattr(method, "choose_factor", lambda _: 1)(task))
         return factor if items[0][0].numel() // factor**2 >= _LEAST_TILE else 1
@@ -68,7 +66,7 @@ class Condenser:
         data: Any = items + _filler(items, factor**2 * ipc) if lone else items
         with _private_random_state():
             made = dctoolkit.compress(data, self.method, ipc=ipc, started=started, **options)
-        if made.stored_labels:
+        if made.labeller.epochs:
             raise OptionError(
                 "a memory's images change, so it needs the teacher, not stored labels"
             )

@@ -87,7 +87,7 @@ class Memory:
             low=tuple(map(min, now.normalisation.low, before.normalisation.low)),
             high=tuple(map(max, now.normalisation.high, before.normalisation.high)),
         )
-        each = now.factor**2
+        each = now.codec.tiles
         if crowded := {number: own for number, own in tiles.items() if len(own) > ipc * each}:
             tiles |= self.condenser.shrink(crowded, ipc * each, families, started)
 
@@ -105,9 +105,9 @@ class Memory:
         )
         ordered = [tiles[number] for number in range(len(groups))]
         pixels = space.quantise(space.from_source(torch.cat(ordered)))
-        images = dctoolkit.pack(pixels, now.factor, latest.shape[1:])
+        images = now.codec.write(pixels, latest.shape[1:])["images"]
         numbers = torch.repeat_interleave(torch.tensor([len(own) // each for own in ordered]))
         self.groups, self.condensed = (
             groups,
-            CondensedSet(images, numbers, metadata, latest.teacher),
+            CondensedSet(images, numbers, metadata, latest.labeller),
         )

@@ -8,7 +8,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche.models import avalanche_forward
 from torch import Tensor
 
-from dctoolkit import DCToolkitWarning, OptionError, coarsened, soft_loss
+from dctoolkit import DCToolkitWarning, OptionError, soft_loss
 from dctoolkit_avalanche.items import denormalise
 
 if TYPE_CHECKING:
@@ -43,15 +43,19 @@ class Rehearsal(SupervisedPlugin):
     def before_forward(self, strategy: Any, **_: Any) -> None:
         """Coarsen new images as packing did the memory's, so that blur is no sign of a class."""
         condensed, images = self.rehearses.condensed, strategy.mb_x
-        factor = condensed.metadata.factor
-        if factor == 1 or strategy.adapted_dataset is self.rehearses.buffer:
+        codec = condensed.metadata.codec
+        if codec.tiles == 1 or strategy.adapted_dataset is self.rehearses.buffer:
             return
         labels = torch.tensor(list(strategy.adapted_dataset.targets.uniques), device=images.device)
         new = torch.isin(strategy.mb_y, labels)
         if new.any():
             sharp = images[new]
             planes = sharp.reshape(-1, 1, *sharp.shape[-2:]).float()
-            images[new] = coarsened(planes, factor).reshape(sharp.shape).to(sharp.dtype)
+            images[new] = (
+                codec.decode(codec.encode(planes), planes.shape[2:])
+                .reshape(sharp.shape)
+                .to(sharp.dtype)
+            )
 
     def before_backward(self, strategy: Any, **_: Any) -> None:
         """Soft labels crash Avalanche's collation, so they get a batch of their own."""

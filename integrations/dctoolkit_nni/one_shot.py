@@ -7,7 +7,7 @@ from nni.nas.evaluator.pytorch import DataLoader
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dctoolkit import CondensedSet, Images
+from dctoolkit import CondensedSet, Images, Recipe
 from dctoolkit_nni.proxy import Location, Proxy
 
 Item = tuple[Tensor, Tensor]
@@ -41,15 +41,13 @@ class _Condensed(Dataset[Item]):
 
     def __getitems__(self, items: list[int]) -> list[Item]:
         made, indices = self.condensed, torch.tensor(items) % len(self.condensed)
-        data = made.training_images
-        if made.stored_labels:
-            epochs = torch.randint_like(indices, made.stored_labels.table.epochs)
-            crops, targets = made.stored_labels.take(data, epochs, indices)
-        else:
-            crops = made.metadata.augmentation(data.take(indices))
-            targets = made.teacher.label(crops) if made.teacher else data.labels[indices]
-        if made.soft:  # NNI's loss has no temperature, so the softening is undone
-            targets = (targets.log() * made.soft.temperature).softmax(1)
+        labels, epochs = made.labeller, torch.randint_like(indices, made.labeller.epochs or 1)
+        recipe = Recipe(augmentation=made.metadata.augmentation)
+        crops, targets = labels.batch(made.training_images, epochs, indices, recipe)
+        # NNI's loss has no temperature, so the softening is undone.
+        targets = (
+            (targets.log() * labels.temperature).softmax(1) if labels.soft else targets.argmax(1)
+        )
         return list(zip(crops, targets, strict=True))
 
 

@@ -54,16 +54,17 @@ class DM(Matching):
         }
     }
 
+    def resolve(self, task: Task) -> "DM":
+        usual: dict[str, Any] = MANY if task.ipc >= MANY_FROM else FEW
+        return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
+
     def split(self, task: Task) -> list[list[int]]:
-        network = build_network(
-            self.network or _by_ipc(task)["network"], task.shape, task.num_classes
-        )
+        assert self.network
+        network = build_network(self.network, task.shape, task.num_classes)
         return task.whole() if has_batch_norm(network) else task.by_class()
 
     def condense(self, run: Run) -> Tensor:
-        if self.network is None or self.lr is None or self.batches is None:
-            unset = {k: v for k, v in _by_ipc(run.task).items() if getattr(self, k) is None}
-            return replace(self, **unset).condense(run)
+        assert self.network
         images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
         real_batch = run.batches(self.real_batch, balanced=self.batches == "balanced")
@@ -86,10 +87,6 @@ class DM(Matching):
     def _lr(self, step: Step, ipc: int) -> float:
         """From ipc 100 the paper raises SGD's rate tenfold, as each image's gradient shrinks."""
         return self.lr_at(step) * (10 if self.optimiser == "sgd" and ipc >= 100 else 1)
-
-
-def _by_ipc(task: Task) -> dict[str, Any]:
-    return MANY if task.ipc >= MANY_FROM else FEW
 
 
 @hookimpl

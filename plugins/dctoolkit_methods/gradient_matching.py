@@ -7,14 +7,22 @@ and train the network in fewer, longer strides. Pixels are clamped to the range 
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit import Augmentation, OptionError, Run, has_batch_norm, predict, require_positive
+from dctoolkit import (
+    Augmentation,
+    OptionError,
+    Run,
+    Task,
+    has_batch_norm,
+    predict,
+    require_positive,
+)
 from dctoolkit_methods.losses.gradient_distance import gradient_distance
 from dctoolkit_methods.matching import Matching, RealBatch
 from dctoolkit_methods.weight_gradient import weight_gradient
@@ -62,14 +70,20 @@ class GradientMatching(Matching):
             if not 0 <= (value := getattr(self, name) or 0) < 1:
                 raise OptionError(f"{name} must be at least 0 and under 1, not {value}")
 
+    def resolve(self, task: Task) -> Self:
+        outer, inner = published_loops(task.ipc)
+        convnet = str(self.network).partition(":")[0] == "convnet"
+        usual: dict[str, Any] = {
+            "lr": max(0.04, 0.15 / task.ipc),  # a lone image has far to go, to stand for its class
+            "smoothing": 0.15 if convnet else 0.0,  # it does not help in LeNet or an MLP
+            "outer": min(outer, self.outer_limit),
+            "inner": inner,
+            "network_batch": min(256, math.ceil(len(task.labels) * task.codec.tiles / 2)),
+        }
+        return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
+
     def condense(self, run: Run) -> Tensor:
-        if self.lr is None:  # a lone image has far to go, to stand for its whole class
-            return replace(self, lr=max(0.04, 0.15 / run.task.ipc)).condense(run)
-        if self.smoothing is None:  # it helps in the ConvNet, but not in LeNet or an MLP
-            convnet = str(self.network).partition(":")[0] == "convnet"
-            return replace(self, smoothing=0.15 if convnet else 0.0).condense(run)
-        outer, inner = published_loops(run.task.ipc)
-        outer, inner = self.outer or min(outer, self.outer_limit), self.inner or inner
+        outer, inner, smoothing = self.outer or 1, self.inner or 1, self.smoothing or 0.0
         augmentation = run.augmentation if self.augmented else Augmentation(())
         images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
@@ -91,7 +105,7 @@ class GradientMatching(Matching):
                 real = augment(run.real.sample(label, self.real_batch))
                 distance = gradient_distance(
                     weight_gradient(network, real, label),
-                    weight_gradient(network, augment(run.enlarge(own)), label, self.smoothing),
+                    weight_gradient(network, augment(run.enlarge(own)), label, smoothing),
                 )
                 (gradient[span],) = torch.autograd.grad(distance, own)
                 loss += distance.detach()
@@ -114,7 +128,7 @@ class GradientMatching(Matching):
     ) -> None:
         """Move the network one epoch along the path that the synthetic set trains it on."""
         network.train()
-        size = self.network_batch or min(256, math.ceil(len(tiles) / 2))
+        size = self.network_batch or len(tiles)
         for batch in torch.randperm(len(tiles), device=run.device).split(size):
             logits = predict(network, augment(run.enlarge(tiles[batch])))
             F.cross_entropy(logits, run.labels[batch]).backward()

@@ -73,7 +73,9 @@ class SRe2L(Squeeze):
         require_positive(batch=self.batch, label_epochs=self.label_epochs, top_k=self.top_k)
 
     def split(self, task: Task) -> list[list[int]]:
-        pixels = max(task.shape[1] * task.shape[2], (self.teacher_side or 0) ** 2) * task.factor**2
+        pixels = (
+            max(task.shape[1] * task.shape[2], (self.teacher_side or 0) ** 2) * task.codec.tiles
+        )
         batch = self.batch or max(2, min(BATCH, BATCH_PIXELS // pixels))
         # Several images of a class share the class term; alone, each would become the mean.
         together = (
@@ -95,7 +97,7 @@ class SRe2L(Squeeze):
             architecture=architecture,
             temperature=stages.temperature,
             student=stages.student,
-            ahead=None if labels == "teacher" else ahead,
+            cache=None if labels == "teacher" else ahead,
         )
 
     def condense(self, run: Run) -> Tensor:
