@@ -1,6 +1,5 @@
 """Conformance checks for a method, which its author runs with pytest:
 
-from dctoolkit.method.protocol import Result
 from dctoolkit.testing import MethodChecks
 
 class TestMine(MethodChecks):
@@ -27,7 +26,7 @@ from torch.utils.data import TensorDataset
 from dctoolkit.compression.compress import compress
 from dctoolkit.images.store import Images
 from dctoolkit.method import registry
-from dctoolkit.method.protocol import Method
+from dctoolkit.method.protocol import Method, Result
 from dctoolkit.runtime import steps
 from dctoolkit.runtime.checkpoint import Checkpoint
 from dctoolkit.sets.condensed import CondensedSet, load

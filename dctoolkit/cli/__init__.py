@@ -1,6 +1,9 @@
 """The command line. It parses and displays; torch is imported only once a command has work."""
 
+import codecs
 import errno
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -26,6 +29,14 @@ class CommandError(click.ClickException):
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **settings: Any) -> Any:
+        """Redirected output on Windows has a legacy code page, which lacks many characters."""
+        codecs.register_error("dctoolkit", _in_ascii)
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="dctoolkit")
+        return super().main(*args, **settings)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -43,6 +54,12 @@ class Commands(click.Group):
             raise CommandError(f"{where}{error.strerror or error}") from error
 
 
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("×", "x").replace("±", "+/-")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     click.echo(f"Warning: {printable(message)}", err=True)
 
@@ -52,4 +69,4 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 )
 @click.version_option(package_name="dctoolkit")
 def main() -> None:
-    """Compress a labelled image data set into a few synthetic images per class."""
+    """Compress a labelled image data set into a small one that trains almost as well."""

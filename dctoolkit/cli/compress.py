@@ -1,6 +1,6 @@
 """`dctoolkit compress`, whose flags include the chosen method's own options."""
 
-import shlex
+import math
 import signal
 import time
 from pathlib import Path
@@ -13,6 +13,7 @@ from dctoolkit.cli import data_flags, flags
 from dctoolkit.method import registry
 from dctoolkit.method.options import Option, options_of, preset_values
 from dctoolkit.utils.progress import printable
+from dctoolkit.utils.shell import command_line
 from dctoolkit.utils.units import (
     format_bytes,
     format_duration,
@@ -83,9 +84,9 @@ def compress(
 ) -> None:
     """Make a small training set from DATA.
 
-    DATA is a folder of class folders, a CSV manifest, IDX files, an .npz file, or one of digits,
-    mnist, fashion-mnist, svhn, cifar10 and cifar100. The default is digits. An interrupted run
-    goes on when the same command is repeated.
+    DATA is a folder of class folders, a label table, an archive, Parquet, IDX or NumPy files, or
+    one of digits, mnist, fashion-mnist, svhn, cifar10 and cifar100. The default is digits. An
+    interrupted run goes on when the same command is repeated.
     """
     from dctoolkit.compression.compress import unfinished
     from dctoolkit.runtime import torchrun
@@ -118,20 +119,23 @@ def _default_output(data: str | None, options: dict[str, Any]) -> Path:
 
 
 def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> list[str]:
-    source, factor = small.metadata.source, small.metadata.factor
-    before, after = source.images * small.images[0].nbytes, output.stat().st_size
-    stored = f"{len(small.images):,} images"
-    if factor > 1:
-        stored += f" that hold {len(small):,} tiles"
-    had = f"{source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}"
+    metadata, source, data = small.metadata, small.metadata.source, small.training_images
+    before, after = source.images * math.prod(small.shape), output.stat().st_size
+    had = f"{source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)} of pixels"
+    stored, (height, width) = f"{len(small.labels):,} images", data.pixels.shape[2:]
+    if len(data) > len(small.labels):
+        stored += f" that hold {len(data):,} tiles"
+    if (height, width) != data.size:
+        stored += f" of {height}×{width}, enlarged for training"
     share = f" ({100 * after / before:.3g}%)" if before else ""
-    path = shlex.quote(f"./{output}" if str(output).startswith("-") else str(output))
-    testable = small.metadata.source.holdout or source.has_test
+    evaluate = ["dctoolkit", "evaluate", f"./{output}" if str(output).startswith("-") else output]
+    if not (source.holdout or source.has_test):
+        evaluate += ["--test", "YOUR_TEST_DATA"]
     return [
         f"Before    {had if before else 'no data'}",
-        f"After     {stored}: {format_bytes(after)}{share}",
+        f"After     {stored}: {format_bytes(after)} on disk{share}",
         *([f"Holds     {format_sizes(small.nbytes)}"] if small.soft else []),
-        f"Time      {format_duration(seconds)} by {small.metadata.method}",
+        f"Time      {format_duration(seconds)} by {metadata.method}",
         f"File      {output}",
-        f"Evaluate  dctoolkit evaluate {path}" + ("" if testable else " --test YOUR_TEST_DATA"),
+        f"Evaluate  {command_line(evaluate)}",
     ]

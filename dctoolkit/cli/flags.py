@@ -9,7 +9,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -22,20 +22,24 @@ augment = click.option(
     "--augment", metavar="auto|none|LIST", help="Families such as crop,scale,flip."
 )
 
-making = _all(
+making = together(
     click.option("--ipc", type=int, help="Stored images per class.  [default: 10]"),
     click.option("--time", metavar="DURATION", help="A wall-clock budget for a set: 90s, 5m, 1h."),
-    click.option("--steps", type=int, help="Fix the work instead; a seed then fixes the bytes."),
+    click.option(
+        "--steps", type=int, help="A number of steps instead; a seed then fixes the file."
+    ),
     click.option("--factor", type=int, help="Pack F×F tiles into each image; 1 is plain images."),
     click.option(
-        "--size", metavar="N|HxW", help="[default: the data's own; image files at most 64 px]"
+        "--size", metavar="N|HxW", help="The images' size.  [default: follows the data and method]"
     ),
     augment,
-    click.option("--holdout", type=float, help="A share of each class to keep for validation."),
-    click.option("--seed", type=int, help="[default: 0]"),
+    click.option(
+        "--holdout", type=float, help="The fraction of each class held out for validation."
+    ),
+    click.option("--seed", type=int, help="The random seed.  [default: 0]"),
 )
 
-judging = _all(
+judging = together(
     click.option("--test", metavar="DATA", help="[default: the source's held-out split]"),
     click.option("--validation", is_flag=True, help="Score on the share kept by --holdout."),
     click.option(
@@ -58,7 +62,7 @@ judging = _all(
 device = click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]")
 workers = click.option("--workers", type=int, help="Processes on a CPU.  [default: one per core]")
 
-running = _all(
+running = together(
     click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode."),
     device,
 )
