@@ -1,0 +1,65 @@
+"""The command line that makes a set again. Data goes by its name, since the line is shared."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dctoolkit.errors import DCToolkitError
+from dctoolkit.method import registry
+from dctoolkit.method.options import configure, recorded_options
+from dctoolkit.sets.condensed import CondensedSet
+from dctoolkit.sets.metadata import IMPORTED, NO_DATA, Metadata
+
+
+def making_command(condensed: CondensedSet, output: str = "set.safetensors") -> str | None:
+    """None for a set that a program put together, such as a replay memory."""
+    metadata = condensed.metadata
+    data = [metadata.source.name] if metadata.source.images else []
+    if not data and metadata.source.name != NO_DATA:
+        return None
+    if metadata.method == IMPORTED:
+        options = {**metadata.options, "factor": metadata.factor}
+        words = ["import", options.pop("file", ""), *data, *flags(options)]
+    else:
+        own = {"method": metadata.method, "preset": metadata.preset, "factor": metadata.factor}
+        words = ["compress", *data, *flags(own | shared_flags(condensed) | _changed(metadata))]
+    return command_line([*words, "-o", output])
+
+
+def shared_flags(condensed: CondensedSet) -> dict[str, Any]:
+    """The settings that `compress` and `compare` both take."""
+    metadata = condensed.metadata
+    return {
+        "ipc": metadata.ipc,
+        "time": metadata.time and f"{metadata.time:.10g}s",
+        "steps": metadata.fixed_steps,
+        "size": "x".join(map(str, condensed.shape[1:])),
+        "augment": ",".join(metadata.augmentation.families) or "none",
+        "holdout": metadata.source.holdout,
+        "seed": metadata.seed,
+        "skip_unreadable": bool(metadata.source.skipped) or None,
+    }
+
+
+def flags(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        elif value is not None:
+            yield f"--{flag}={value}"
+
+
+def command_line(words: Sequence[object]) -> str:
+    return shlex.join(["dctoolkit", *map(str, words)])
+
+
+def _changed(metadata: Metadata) -> dict[str, Any]:
+    """The options that differ from the preset's; all of them where the method is not installed."""
+    usual: dict[str, Any] = {}
+    with suppress(DCToolkitError):
+        usual = recorded_options(
+            configure(registry.load_method(metadata.method), metadata.preset, {})
+        )
+    return {name: value for name, value in metadata.options.items() if usual.get(name) != value}
