@@ -50,7 +50,10 @@ from .networks.pretrained import IMAGENET as IMAGENET
 from .networks.pretrained import Pretrained as Pretrained
 from .networks.pretrained import Statistics as Statistics
 from .networks.zoo import is_pretrained as is_pretrained
+from .runtime.local import count_workers as count_workers
+from .runtime.local import run_on_workers as run_on_workers
 from .runtime.steps import Step as Step
+from .runtime.workers import Workers as Workers
 from .sets.condensed import CondensedSet as CondensedSet
 from .sets.condensed import load as load
 from .sets.crops import Crops as Crops
@@ -59,6 +62,7 @@ from .training.recipe import Recipe as Recipe
 from .training.snapshots import Snapshots as Snapshots
 from .utils.checks import require_positive as require_positive
 from .utils.progress import Progress as Progress
+from .utils.storage import cache_entry as cache_entry
 from .utils.storage import cache_folder as cache_folder
 from .utils.units import Shape as Shape
 from .utils.units import parse_duration as parse_duration

@@ -37,8 +37,9 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def no_cached_teacher():
-    shutil.rmtree(cache_folder() / "teachers", ignore_errors=True)
+def nothing_trained_earlier():
+    for kind in ("teachers", "scores"):
+        shutil.rmtree(cache_folder() / kind, ignore_errors=True)
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 import json
+import os
+import shlex
 
 import pytest
 from helpers import METHODS, pick, python
 
 import dctoolkit
-from dctoolkit.utils.units import parse_duration
+from dctoolkit.utils.shell import command_line
+from dctoolkit.utils.units import parse_bytes, parse_duration
 
 
 def test_from_nothing_to_a_verdict(cli, tmp_path):
@@ -119,3 +122,51 @@ def test_the_cache_can_be_found_and_cleared(cli, make_folder, tmp_path, monkeypa
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("300kB", 300_000),
+        ("307,200", 307_200),
+        ("300 KiB", 307_200),
+        ("1.1MB", 1_100_000),
+        (99, 99),
+    ],
+)
+def test_byte_counts(text, count):
+    assert parse_bytes(text) == count
+
+
+@pytest.mark.parametrize("text", ["1,5MB", "0", "-3kB", "lots", True])
+def test_an_unclear_byte_count_is_refused(text):
+    with pytest.raises(dctoolkit.OptionError, match="such as 300kB"):
+        parse_bytes(text)
+
+
+def test_a_legacy_code_page_prints_what_it_can(make_folder, tmp_path):
+    data = make_folder("猫 data", {"кот": 2, "猫": 2})
+    words = ["-m", "dctoolkit", "compress", data, "--method=random", "--ipc=1", "-o", "猫 set"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1251"}
+    result = python(*words, cwd=tmp_path, env=environment, encoding="cp1251")
+    assert result.returncode == 0, result.stderr
+    assert "8x8 colour" in result.stdout
+    assert "кот" in result.stderr
+    assert 'dctoolkit evaluate "\\u732b set"' in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("word", "sh", "cmd"),
+    [
+        ("--keep=95%", "--keep=95%", "--keep=95%"),
+        ("my set & more", '"my set & more"', '"my set & more"'),
+        ("it's", '"it\'s"', '"it\'s"'),
+        ("$HOME", "'$HOME'", '"$HOME"'),
+        ("%PATH%", "%PATH%", '""^%"PATH"^%""'),
+        ("C:\\my sets\\", "'C:\\my sets\\'", '"C:\\my sets\\\\"'),
+    ],
+)
+def test_a_suggested_command_keeps_text_as_text(word, sh, cmd):
+    assert command_line([word], windows=False) == sh
+    assert shlex.split(sh) == [word]
+    assert command_line([word], windows=True) == cmd

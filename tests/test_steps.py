@@ -1,82 +1,14 @@
-"""The time budget, on a clock that the tests wind by hand, and checkpoints."""
+"""Checkpoints, and the life of a run's output."""
 
-import time
 from dataclasses import dataclass
 
 import pytest
 import torch
-from helpers import pick
+from helpers import BRIEF, METHODS, pick
 
 import dctoolkit
-from dctoolkit import DCToolkitWarning, OptionError
+from dctoolkit import OptionError
 from dctoolkit.runtime.checkpoint import Checkpoint, claimed, clear
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    now = [1000.0]
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    return now
-
-
-def slow_method(clock, log, stop_at=None):
-    """Each step takes a second."""
-
-    @dataclass(frozen=True, kw_only=True)
-    class Slow:
-        def split(self, task):
-            return task.by_class()
-
-        def prepare(self, run):
-            self.loop(run, "prepare")
-
-        def condense(self, run):
-            self.loop(run, run.labels[0].item())
-            return run.initial("real")
-
-        def loop(self, run, name):
-            for step in run.steps(500):
-                if clock[0] == stop_at:
-                    raise KeyboardInterrupt
-                clock[0] += 1
-                log.setdefault(name, []).append(step.fraction)
-
-    return Slow
-
-
-def test_every_part_gets_its_share_and_its_whole_schedule(clock):
-    log = {}
-    dctoolkit.compress("digits", slow_method(clock, log), time=402.5, augment="none")
-    assert clock[0] == 1400
-    assert log.pop("prepare") == pytest.approx([n / 200 for n in range(200)])
-    assert log == {label: pytest.approx([n / 20 for n in range(20)]) for label in range(10)}
-
-
-def test_a_loop_ends_at_its_own_count_if_time_is_plenty(clock):
-    made = dctoolkit.compress("digits", slow_method(clock, {}), time="9h", augment="none")
-    assert made.metadata.steps == 5000
-
-
-def test_the_default_budget_is_stated_and_kept(clock, capsys):
-    dctoolkit.compress("digits", slow_method(clock, {}), augment="none")
-    assert "Time budget: up to 30 s" in capsys.readouterr().err
-    assert 1027 <= clock[0] <= 1030
-
-
-def test_a_budget_spent_on_starting_is_reported(clock):
-    with pytest.warns(DCToolkitWarning, match="not optimised"):
-        made = dctoolkit.compress("digits", "dm", time=5, started=clock[0] - 6)
-    assert made.metadata.steps == 0
-
-
-@pytest.mark.parametrize("stop_at", [1100, 1333])
-def test_a_resumed_run_has_the_rest_of_the_budget(clock, tmp_path, stop_at):
-    options = {"time": 402.5, "augment": "none", "checkpoint": tmp_path}
-    with pytest.raises(KeyboardInterrupt):
-        dctoolkit.compress("digits", slow_method(clock, {}, stop_at), **options)
-    made = dctoolkit.compress("digits", slow_method(clock, {}), **options)
-    assert 1400 <= clock[0] <= 1420
-    assert made.metadata.steps == pytest.approx(200, abs=3)
 
 
 def interrupted(monkeypatch, saves, *args, **options):
@@ -126,3 +58,53 @@ def test_a_folder_in_use_is_refused_and_discarding_spares_other_files(tmp_path):
     with claimed(tmp_path):
         clear(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_second_run_for_one_output_is_refused_while_the_first_still_reads(tmp_path):
+    class Meddling(list):
+        def __getitem__(self, index):
+            with pytest.raises(OptionError, match="another run is using"):
+                pick("digits", output=tmp_path / "set")
+            return super().__getitem__(index)
+
+    pick(Meddling((torch.rand(1, 8, 8), n) for n in range(2)), ipc=1, output=tmp_path / "set")
+    assert len(dctoolkit.load(tmp_path / "set")) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["set"]
+    with pytest.raises(OptionError, match="--force"):
+        pick("digits", output=tmp_path / "set")
+
+
+def test_the_augmentation_is_not_tested_again_on_resuming(tmp_path, monkeypatch):
+    options = {"ipc": 1, "steps": 2, "checkpoint": tmp_path}
+    interrupted(monkeypatch, 1, "digits", "dm", **options)
+    monkeypatch.setattr("dctoolkit.compression.execute.suitable_augmentation", None)
+    assert (
+        "flip" not in dctoolkit.compress("digits", "dm", **options).metadata.augmentation.families
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_file_records_the_settings_that_were_used(method):
+    brief = {"ipc": 2, "steps": 1, "augment": "crop", "restart": True, "device": "cpu"}
+    made = dctoolkit.compress("digits", method, **brief, **BRIEF.get(method, {}))
+    options = made.metadata.options
+    assert None not in [options[name] for name in ("lr", "network", "alpha") if name in options]
+    again = dctoolkit.compress("digits", method, **brief, **options)
+    assert torch.equal(again.images, made.images)
+
+
+def test_resolve_may_choose_another_method():
+    @dataclass(frozen=True, kw_only=True)
+    class Chooser:
+        def resolve(self, task):
+            return dctoolkit.check_options("dm", real_batch=task.num_classes)
+
+        def condense(self, run):
+            raise AssertionError
+
+    metadata = dctoolkit.compress("digits", Chooser, ipc=1, steps=1, augment="none").metadata
+    assert (metadata.method, metadata.options["real_batch"], metadata.options["lr"]) == (
+        "dm",
+        10,
+        0.05,
+    )

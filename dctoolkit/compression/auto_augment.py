@@ -26,6 +26,8 @@ _MISREAD = 0.45  # of the accuracy above chance; digits lose about 0.6, shoes am
 @torch.no_grad()
 def suitable_augmentation(real: Images) -> Augmentation:
     """The published families, less any that alters the classes. The seed plays no part."""
+    if real.num_classes < 2 or not len(real):
+        return Augmentation()
     reseed(real.device, "suitability")
     classes = torch.randperm(real.num_classes)[:_MOST_CLASSES].tolist()
     chosen = [real.choose(label, _SAMPLE // len(classes)) for label in classes]

@@ -81,7 +81,8 @@ def compress(
         progress: Whether to show progress on stderr.
         started: A `time.monotonic()` reading from which `time` counts.
         **options: The method's own options, and how to read the data: `skip_unreadable`,
-            `label_column`, `image_column`, `split_column` and `image_folder`.
+            `label_column`, `image_column`, `split_column` and `image_folder`; and
+            `min_classes=1`, to accept data of one class.
 
     Returns:
         A torch `Dataset` of (float32 C×H×W image, label) items.

@@ -102,8 +102,9 @@ def _augmentation(
 ) -> Augmentation:
     found = None
     if ranks.is_rank_zero and not (found := checkpoint.load("augmentation")):
-        suitable = suitable_augmentation(plan.real) if len(plan.real) else Augmentation()
-        checkpoint.hold("augmentation", found := {"families": suitable.families})
+        checkpoint.hold(
+            "augmentation", found := {"families": suitable_augmentation(plan.real).families}
+        )
     families = (ranks.broadcast(found) or {})["families"]
     for name in PUBLISHED:
         if name not in families:

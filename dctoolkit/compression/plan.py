@@ -1,6 +1,7 @@
 """From the user's arguments and data to a task. All that can be wrong with them is found here."""
 
 import hashlib
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -47,12 +48,16 @@ def read_for(source: Source, method: Method, settings: Settings, progress: Progr
     size = settings.size
     if size is None and hasattr(method, "choose_size"):
         size = method.choose_size(source.native_size())
-    request = Request(size=size, progress=progress)
+    request = Request(size=size, min_classes=settings.min_classes, progress=progress)
     return load_real(source, request, settings.holdout, settings.ipc or DEFAULT_IPC)
 
 
 def make_plan(data: RealData, method: Method, settings: Settings, device: torch.device) -> Plan:
-    method, task = _settle(data.real, data.classes, method, settings, device)
+    pixels = len(data.real) * math.prod(data.real.shape)
+    read = min(pixels, getattr(data, "disk_bytes", None) or pixels)
+    method, task = _settle(
+        _bare_task(data.real, data.classes, settings, device, read), data.real, method, settings
+    )
     return Plan(method=method, task=task, real=data.real, record=data.record, data=data)
 
 
@@ -85,26 +90,36 @@ def plan_without_data(
         named_classes=True,
         skipped=(),
     )
-    method, task = _settle(real, names, method, settings, device)
+    method, task = _settle(_bare_task(real, names, settings, device), real, method, settings)
     return Plan(method=method, task=task, real=real, record=record, data=None)
 
 
-def _settle(
-    real: Images, names: tuple[str, ...], method: Method, settings: Settings, device: torch.device
-) -> tuple[Method, Task]:
-    """The method with no option left unset, and its task."""
-    bare = Task(
+def _bare_task(
+    real: Images,
+    names: tuple[str, ...],
+    settings: Settings,
+    device: torch.device,
+    read: int | None = None,
+) -> Task:
+    """All but how many images there are, and how they are stored."""
+    return Task(
         shape=real.shape,
         ipc=1,
         real_counts=real.counts,
         names=names,
         device=device.type,
         seconds=settings.time,
+        bytes=settings.bytes,
+        source_bytes=read,
     )
+
+
+def _settle(bare: Task, real: Images, method: Method, settings: Settings) -> tuple[Method, Task]:
+    """The method with no option left unset, and its task."""
     task = with_storage(bare, real, method, settings)
     resolved = method.resolve(task) if hasattr(method, "resolve") else method
     if type(resolved) is not type(method):
-        return _settle(real, names, resolved, settings, device)
+        return _settle(bare, real, resolved, settings)
     counts = zip(task.names, task.counts, strict=True)
     short = [f"{name} ({count})" for name, count in counts if count < task.ipc]
     if short and (settings.ipc or not settings.bytes):

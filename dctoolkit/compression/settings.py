@@ -28,6 +28,7 @@ class Settings:
     augment: str = "auto"
     holdout: float | None = None
     seed: int = 0
+    min_classes: int = 2
 
     def __post_init__(self) -> None:
         require_whole(ipc=self.ipc, bytes=self.bytes, steps=self.steps, factor=self.factor)

@@ -25,6 +25,10 @@ class Task:
     """The kind of device that the method runs on: `cpu`, `cuda` or `mps`."""
     seconds: float | None = None
     """The time budget that the user gave, if any."""
+    bytes: int | None = None
+    """The budget for the whole file, if any."""
+    source_bytes: int | None = None
+    """What was read: the real images' pixels, or their files if those are smaller."""
 
     @property
     def factor(self) -> int:
