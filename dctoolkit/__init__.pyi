@@ -24,6 +24,7 @@ from .labels.base import Labels as Labels
 from .labels.base import soft_loss as soft_loss
 from .labels.teacher import LabelCache as LabelCache
 from .labels.teacher import Teacher as Teacher
+from .method.features import Features as Features
 from .method.hooks import hookimpl as hookimpl
 from .method.protocol import Method as Method
 from .method.protocol import Outline as Outline

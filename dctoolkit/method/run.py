@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from dctoolkit.images.augment import Augmentation
 from dctoolkit.images.store import Images
 from dctoolkit.labels.hard import HardLabels
+from dctoolkit.method.features import Features, real_features
 from dctoolkit.method.sampling import balanced_batches, medoids
 from dctoolkit.method.task import Task
+from dctoolkit.networks.backbone import Backbone
 from dctoolkit.networks.factory import NetworkSpec, build_network
 from dctoolkit.runtime.steps import Loops, Step
 from dctoolkit.runtime.trained import TrainedCache
@@ -95,6 +97,23 @@ class Run:
         """A freshly initialised classifier for this data."""
         network = build_network(spec, self.task.shape, self.task.num_classes)
         return network.to(self.device, non_blocking=self.device.type == "cuda")
+
+    def features(
+        self, backbone: Backbone, *, most: int | None = None, share: float = 0.5
+    ) -> Features:
+        """The real images' features, from the cache if they are there. Call this in `prepare`.
+
+        At most `most` images of each class are embedded, and fewer if `share` of the time left runs
+        out. With very little time, a class may have none.
+        """
+        return real_features(
+            backbone,
+            self.real,
+            most=most,
+            seconds=self.seconds_left() * share,
+            workers=self.loops.workers,
+            show=partial(self.loops.show, "Embedding the real images"),
+        )
 
     def initial(self, init: Init) -> Tensor:
         """Starting tiles that require gradients. Real ones are all different images."""

@@ -79,8 +79,17 @@ class Backbone(nn.Module):
     def cpu_chunk(self) -> int:
         return max(1, _CPU_PIXELS // self.side**2)
 
-    def reading(self, space: ValueSpace) -> Self:
-        """The same network, for images that are normalised in this space."""
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def __name__(self) -> str:
+        """How a file records it among a method's options."""
+        return self.name
+
+    def reading(self, space: ValueSpace | None) -> Self:
+        """The same network, for images that are normalised in this space, or for plain pixels."""
         return self._with(space=space)
 
     def at(self, side: int) -> Self:
@@ -90,8 +99,7 @@ class Backbone(nn.Module):
         network = copy.deepcopy(self._original[0])
         if not _resize(network, side):
             return self
-        device = next(self.parameters()).device
-        return self._with(side=side, _original=[network], body=frozen(network).to(device))
+        return self._with(side=side, _original=[network], body=frozen(network).to(self.device))
 
     def suited_to(self, size: tuple[int, ...]) -> Self:
         """At the side of images of this height and width, from 64 px up to its own."""
