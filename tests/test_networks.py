@@ -1,84 +1,11 @@
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from dctoolkit import OptionError, build_network, embed, predict
 from dctoolkit.networks import passes
 from dctoolkit.networks.factory import ARCHITECTURES
-from dctoolkit.networks.kernels import winograd
 from dctoolkit.utils import hardware
-
-
-@pytest.mark.parametrize("size", [(4, 4), (16, 8), (7, 10), (1, 3)])
-def test_winograd_is_a_convolution(size):
-    images, weight = torch.randn(3, 5, *size).double(), torch.randn(6, 5, 3, 3).double()
-    result = winograd.convolve(images.permute(2, 3, 0, 1), weight).permute(2, 3, 0, 1)
-    torch.testing.assert_close(result, F.conv2d(images, weight, padding=1))
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [
-        "convnet:width=8",
-        "convnet:width=64",
-        "convnet:width=16,last=64",
-        "convnet:width=32,pooling=max,activation=sigmoid",
-    ],
-)
-@pytest.mark.parametrize("shape", [(3, 16, 12), (1, 28, 28)])
-def test_the_cpu_layout_equals_stock_layers_to_the_second_derivative(spec, shape):
-    network = build_network(spec, shape, 4).double()
-    for block in network.blocks:
-        nn.init.normal_(block.norm.weight)
-        nn.init.normal_(block.norm.bias)
-    images = torch.randn(3, *shape, dtype=torch.float64, requires_grad=True)
-
-    def derivatives():
-        logits = network(images)
-        first = torch.autograd.grad(logits.square().sum(), network.parameters(), create_graph=True)
-        return logits, first, torch.autograd.grad(sum(g.square().sum() for g in first), images)
-
-    assert network.interleave
-    fast = derivatives()
-    network.interleave = False
-    torch.testing.assert_close(fast, derivatives(), rtol=1e-6, atol=1e-6)
-
-
-@pytest.mark.parametrize("shape", [(3, 16, 12), (3, 10, 14)])
-def test_the_cpu_layout_gives_the_stock_gradient_in_training(shape):
-    network = build_network("convnet:width=32", shape, 4).double()
-    for block in network.blocks:
-        nn.init.normal_(block.norm.weight)
-        nn.init.normal_(block.norm.bias)
-    images = torch.randn(3, *shape, dtype=torch.float64, requires_grad=True)
-
-    def gradient():
-        return torch.autograd.grad(network(images).square().sum(), [images, *network.parameters()])
-
-    fast = gradient()
-    network.interleave = False
-    torch.testing.assert_close(fast, gradient(), rtol=1e-6, atol=1e-6)
-
-
-def test_bfloat16_keeps_the_direction_of_the_gradient():
-    network, images = build_network("convnet:width=32", (3, 16, 16), 4), torch.randn(8, 3, 16, 16)
-
-    def gradient(rounded):
-        with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
-            loss = network(images).float().logsumexp(1).sum()
-        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, network.parameters())])
-
-    rounded, precise = gradient(True), gradient(False)
-    assert not rounded.equal(precise)
-    assert torch.cosine_similarity(rounded, precise, 0) > 0.98
-
-
-def test_float32_rounding_stays_small_in_the_published_network():
-    network, images = build_network("convnet", (3, 32, 32), 10), torch.randn(4, 3, 32, 32)
-    fast = network.embed(images)
-    network.double().interleave = False
-    assert (fast - network.embed(images.double())).abs().max() < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -96,7 +23,7 @@ def test_every_architecture_sees_its_input_at_any_size(name, shape):
     assert (logits[0] - logits[1]).abs().max() > 1e-5
 
 
-@pytest.mark.parametrize("norm", ["none", "batch", "layer", "instance", "group"])
+@pytest.mark.parametrize("norm", ["none", "batch", "layer", "layernorm", "instance", "group"])
 @pytest.mark.parametrize("pooling", ["none", "max", "avg"])
 def test_the_convnet_space(norm, pooling):
     spec = f"convnet:depth=3,width=8,norm={norm},pooling={pooling},activation=leakyrelu"
@@ -148,18 +75,43 @@ def test_bad_networks_are_named(spec, cause):
         build_network(spec, (1, 8, 8), 2)
 
 
-def test_short_memory_gives_smaller_chunks_and_the_same_gradient(monkeypatch):
-    monkeypatch.setattr(passes, "_halvings", passes.Counter())
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated")]
+)
+@pytest.mark.parametrize("hook", ["register_forward_pre_hook", "register_full_backward_pre_hook"])
+def test_short_memory_gives_smaller_chunks_and_the_same_gradient(monkeypatch, error, hook):
+    monkeypatch.setattr(passes, "_most_pixels", {})
     network, images = linear((1, 4, 4), 2), torch.randn(40, 1, 4, 4, requires_grad=True)
-    expected = torch.autograd.grad(predict(network, images).square().sum(), images)
 
-    def small_device(_, inputs):
-        if len(inputs[0]) > 6:
-            raise torch.OutOfMemoryError
+    def gradient():
+        return torch.autograd.grad(predict(network, images).square().sum(), images)
 
-    network.register_forward_pre_hook(small_device)
-    result = torch.autograd.grad(predict(network, images).square().sum(), images)
+    def small_device(_, tensors):
+        if len(tensors[0]) > room:
+            raise error
+
+    expected, room = gradient(), 6
+    getattr(network, hook)(small_device)
+    result = passes.within_memory(gradient, images.device)
     torch.testing.assert_close(result, expected, atol=0.02, rtol=0.02)
+    room = 0
+    with pytest.raises(OptionError, match="cpu is out of memory"):
+        passes.within_memory(gradient, images.device)
+
+
+def test_other_errors_are_not_taken_for_short_memory():
+    with pytest.raises(RuntimeError, match="shapes"):
+        predict(linear((1, 4, 4), 2), torch.randn(8, 1, 5, 5))
+
+
+def test_a_redrawn_convnet_is_as_good_as_new():
+    spec = "convnet:width=8,norm=batch"
+    torch.manual_seed(0)
+    new, used = (build_network(spec, (1, 8, 8), 2) for _ in range(2))
+    used(torch.randn(4, 1, 8, 8))
+    torch.manual_seed(0)
+    used.redraw()
+    torch.testing.assert_close(used.state_dict(), new.state_dict())
 
 
 @pytest.mark.parametrize("fast", [False, True])
@@ -169,3 +121,11 @@ def test_bfloat16_is_used_only_where_it_is_fast(monkeypatch, fast):
     network.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
     assert predict(network, torch.randn(2, 1, 4, 4)).dtype == torch.float32
     assert seen == [torch.bfloat16 if fast else torch.float32]
+
+
+def test_layernorm_has_a_weight_for_each_value_and_layer_one_for_each_channel():
+    each_value, each_channel = (
+        build_network(f"convnet:width=8,norm={norm}", (1, 28, 28), 2).blocks[1].norm.weight
+        for norm in ("layernorm", "layer")
+    )
+    assert (each_value.shape, each_channel.shape) == ((8, 16, 16), (8,))

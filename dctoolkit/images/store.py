@@ -1,9 +1,9 @@
 """Labelled images held as bytes, and served as normalised batches."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import torch
@@ -49,7 +49,9 @@ class Images:
 
     def take(self, indices: Tensor) -> Tensor:
         """These images, normalised, on the device."""
-        rows = send(self.rows[indices], self.pixels.device)
+        return self._serve(send(self.rows[indices], self.pixels.device))
+
+    def _serve(self, rows: Tensor) -> Tensor:
         pixels = send(self.pixels.index_select(0, rows), self.device)
         return enlarge(self.space.normalise(pixels), self.size)
 
@@ -62,13 +64,52 @@ class Images:
         """Up to `count` different images of a class, drawn at random."""
         return self.take(self.choose(label, count))
 
+    def sampler(self, labels: Sequence[int], count: int) -> Callable[[], Tensor]:
+        """A function that draws images of several classes at once, where the pixels lie.
+
+        Each call gives (n, classes, channels, height, width), with up to `count` different images
+        of each class. A class that has fewer than the others repeats its images in random order.
+        """
+        members = [self.rows[self.by_class[label]] for label in labels]
+        sizes = torch.tensor([len(rows) for rows in members])
+        table = torch.nn.utils.rnn.pad_sequence(members)
+        padding = (torch.arange(len(table))[:, None] >= sizes).float()
+        turns = torch.arange(min(count, len(table)))[:, None] % sizes
+        table, padding, turns = (x.to(self.pixels.device) for x in (table, padding, turns))
+
+        def draw() -> Tensor:
+            order = (torch.rand_like(padding) + 2 * padding).argsort(0)
+            rows = table.gather(0, order.gather(0, turns))
+            return self._serve(rows.flatten()).unflatten(0, rows.shape)
+
+        return draw
+
+    def cycler(self, indices: Tensor) -> Callable[[int], Tensor]:
+        """A function that gives the images of `indices[number]`, starting again past the last."""
+        table = self.rows[indices].to(self.pixels.device)
+
+        def take(number: int) -> Tensor:
+            rows = table[number % len(table)]
+            return self._serve(rows.flatten()).unflatten(0, rows.shape)
+
+        return take
+
     def subset(self, indices: Tensor) -> Self:
         return replace(self, rows=self.rows[indices], labels=self.labels[indices])
 
     def to(self, device: torch.device) -> Self:
         """Serve batches on a device. The bytes move there too if they leave most of it free."""
-        fits = device.type == "cuda" and self.pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        fits = device.type != "cpu" and self.pixels.nbytes < memory_of(device) / 3
         return replace(self, device=device, pixels=self.pixels.to(device) if fits else self.pixels)
+
+
+@cache
+def memory_of(device: torch.device) -> int:
+    """The bytes that an accelerator had to spare when first asked."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    # MPS shares its memory with everything else. The meta device has any amount.
+    return torch.mps.recommended_max_memory() // 2 if device.type == "mps" else 2**36
 
 
 def measure(

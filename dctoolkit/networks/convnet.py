@@ -1,24 +1,25 @@
 """The papers' ConvNet, at any depth, width, norm, activation and pooling."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from dctoolkit.errors import OptionError, some
-from dctoolkit.networks.kernels import winograd
-from dctoolkit.networks.kernels.norm_pool import norm_relu_pool
 from dctoolkit.utils.units import Shape
 
-NORMS: dict[str, Callable[[int], nn.Module]] = {
-    "instance": lambda width: nn.GroupNorm(width, width),
-    "batch": nn.BatchNorm2d,
-    "layer": partial(nn.GroupNorm, 1),
-    "group": lambda width: nn.GroupNorm(math.gcd(4, width), width),
+NORMS: dict[str, Callable[[Shape], nn.Module]] = {
+    "instance": lambda shape: nn.GroupNorm(shape[0], shape[0]),
+    "batch": lambda shape: nn.BatchNorm2d(shape[0]),
+    "layer": lambda shape: nn.GroupNorm(1, shape[0]),
+    "layernorm": lambda shape: nn.LayerNorm(list(shape)),  # the papers': a weight for each value
+    "group": lambda shape: nn.GroupNorm(math.gcd(4, shape[0]), shape[0]),
     "none": nn.Identity,
 }
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -34,48 +35,37 @@ POOLINGS: dict[str, Callable[[int], nn.Module]] = {
 
 _MAX_DEPTH, _MAX_WIDTH, _MIN_SIDE = 16, 4096, 8
 _CACHED_VALUES = 2**22  # first-layer activations that a CPU's last cache holds through a pass
+_FUSED_WIDTHS = range(16, 513, 16)  # whole vectors, and filters whose transforms stay small
 
 
 class Block(nn.Module):
     """Convolution, norm, activation and pooling."""
 
-    def __init__(self, channels: int, width: int, norm: str, activation: str, pooling: str) -> None:
+    published = False
+
+    def __init__(self, shape: Shape, width: int, norm: str, activation: str, pooling: str) -> None:
         super().__init__()
+        channels, *size = shape
         # These two norms subtract each channel's mean, and any bias with it.
         bias = norm not in ("instance", "batch")
         self.conv = nn.Conv2d(channels, width, 3, padding=1, bias=bias)
-        self.norm = NORMS[norm](width)
+        self.norm = NORMS[norm]((width, size[0], size[1]))
         self.activation = ACTIVATIONS[activation]()
         self.pool = POOLINGS[pooling](2)
-        self.fusable = (activation, pooling) == ("relu", "avg")
+        self.published = (norm, activation, pooling) == ("instance", "relu", "avg")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.pool(self.activation(self.norm(self.conv(x))))
 
-    def interleaved(self, x: Tensor) -> Tensor:
-        """The same function, with instance norm, on (height, width, batch, channels) activations.
+    def fused(self, x: Tensor) -> Tensor:
+        """The same function as one CPU kernel, in float32 even under autocast."""
+        from dctoolkit.networks.kernels.block import fused_block  # Numba is slow to import
 
-        In this layout each image's channels look like further channels of one image, so instance
-        norm is torch's batch norm, whose CPU kernel is ten times as fast as its group norm.
-        """
-        height, width, batch, channels = x.shape
-        learning = self.conv.weight.requires_grad and torch.is_grad_enabled()
-        # Winograd's transforms and the fused sums need float32; bfloat16 is faster without them.
-        precise = not torch.is_autocast_enabled("cpu")
-        if precise and channels >= (32 if learning else 64):  # with fewer, the transforms cost more
-            x = winograd.convolve(x, self.conv.weight)
-        else:  # a pixel's neighbour in the row lies `batch` columns away
-            x = x.view(1, height, width * batch, channels).permute(0, 3, 1, 2)
-            x = F.conv2d(x, self.conv.weight, padding=(1, batch), dilation=(1, batch))
-            x = x.permute(0, 2, 3, 1)
-        scale, shift = (parameter.repeat(batch) for parameter in self.norm.parameters())
-        if precise and self.fusable and height % 2 == width % 2 == 0:
-            x = norm_relu_pool(x.reshape(height, width, -1), scale, shift)
-            return x.view(height // 2, width // 2, batch, -1)
-        x = x.reshape(1, height, width, -1).permute(0, 3, 1, 2)
-        x = self.pool(self.activation(F.batch_norm(x, None, None, scale, shift, training=True)))
-        # Not `squeeze`: its gradient would lose the channels-last strides, and half the speed.
-        return x.permute(0, 2, 3, 1).reshape(*x.shape[2:], batch, -1)
+        return fused_block(x, self.conv.weight, self.norm.weight, self.norm.bias, self._stock)
+
+    def _stock(self, x: Tensor, *weights: Tensor) -> Tensor:
+        names = "conv.weight", "norm.weight", "norm.bias"
+        return functional_call(self, dict(zip(names, weights, strict=True)), x)
 
 
 class ConvNet(nn.Module):
@@ -84,7 +74,11 @@ class ConvNet(nn.Module):
     The default depth is three at 32 px, and one more for each doubling. As in the papers, 28 px
     images are padded to 32. With `side`, larger images are first averaged down to at most that.
     All blocks have one width, unless they widen to `last`, where few pixels make channels cheap.
+
+    On a CPU, blocks run as fused kernels. Set `fused` to False for stock layers, as hooks need.
     """
+
+    fused = True
 
     def __init__(
         self,
@@ -120,27 +114,46 @@ class ConvNet(nn.Module):
         if not pixels:
             raise OptionError(f"depth {depth} pools {size[0]}×{size[1]} images away to nothing")
 
-        widths = pairwise([channels, *_widths(width, last, depth)])
-        self.blocks = nn.ModuleList(Block(*pair, norm, activation, pooling) for pair in widths)
+        self.blocks = nn.ModuleList()
+        for number, (inputs, outputs) in enumerate(
+            pairwise([channels, *_widths(width, last, depth)])
+        ):
+            down, across = (n if pooling == "none" else n >> number for n in size)
+            self.blocks.append(Block((inputs, down, across), outputs, norm, activation, pooling))
         self.classifier = nn.Linear(last * pixels, classes)
-        self.interleave = norm == "instance"
         self.cpu_chunk = max(1, _CACHED_VALUES // (width * math.prod(size)))
 
     def embed(self, images: Tensor) -> Tensor:
         """The flattened output of the last block."""
         x = F.avg_pool2d(images, self.shrink) if self.shrink > 1 else images
         x = F.pad(x, [self.margin] * 4) if self.margin else x
-        if self.interleave and x.device.type == "cpu":
-            x = x.permute(2, 3, 0, 1).contiguous()
-            for block in self.blocks:
-                x = block.interleaved(x)  # type: ignore[operator]
-            return x.permute(2, 3, 0, 1).flatten(1)
-        for block in self.blocks:
-            x = block(x)
+        fused = self.fused and _suits_kernels(x)
+        for block in cast(Iterable[Block], self.blocks):
+            fits = block.published and block.conv.out_channels in _FUSED_WIDTHS
+            x = block.fused(x) if fused and fits else block(x)
         return x.flatten(1)
+
+    def redraw(self, head: bool = True) -> None:
+        """Draw fresh weights in place, which is far cheaper than building another network."""
+        for layer in (self if head else self.blocks).modules():
+            if hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()  # type: ignore[operator]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.embed(images))
+
+
+def _suits_kernels(x: Tensor) -> bool:
+    """Whatever traces or transforms a network must see torch's own operations."""
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and not (
+            torch._C._are_functorch_transforms_active()
+            or torch.jit.is_tracing()  # type: ignore[attr-defined]
+            or torch.compiler.is_compiling()
+        )
+    )
 
 
 def _widths(first: int, last: int, depth: int) -> list[int]:
