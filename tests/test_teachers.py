@@ -285,5 +285,14 @@ def test_a_teacher_that_had_less_time_is_not_reused(tmp_path):
 
 @pytest.mark.parametrize(("side", "most"), [(32, 100), (224, 20)])
 def test_a_batch_does_not_grow_with_ipc_or_classes(side, most):
-    task = Task(shape=(3, side, side), ipc=50, factor=1, real_counts=(99,) * 200)
-    assert max(map(len, SRe2L().split(task))) == most
+    task = Task(shape=(3, side, side), ipc=50, real_counts=(99,) * 200)
+    assert max(map(len, SRe2L().resolve(task).split(task))) == most
+
+
+def test_the_file_records_the_settings_that_were_used(weights):
+    made = recover(digits(0, 1), teacher_epochs=1, lr=0.02)
+    used = {"batch": 100, "lr": 0.02, "alpha": 10, "temperature": 4, "teacher_epochs": 1}
+    assert made.metadata.options == made.metadata.options | used
+    known = {"teacher_mean": "0.5", "teacher_std": "0.5", "teacher_size": 8}
+    options = recover(None, **weights, **known, classes="0,1").metadata.options
+    assert options == options | {"init": "noise", "class_weight": 0, "lr": 0.25}

@@ -6,15 +6,16 @@ ones, so it starts from medoids. It also adds a term: the teacher's statistics s
 single classes, so each class's mean embedding in a random network is held to the real one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dctoolkit import (
+    Augmentation,
     Fitted,
     Init,
     LabelCache,
@@ -72,20 +73,30 @@ class SRe2L(Squeeze):
         require_positive(class_weight=self.class_weight or None, **self._overrides)
         require_positive(batch=self.batch, label_epochs=self.label_epochs, top_k=self.top_k)
 
+    def resolve(self, task: Task) -> Self:
+        """Settle what is unset, from the recipe for this image size."""
+        side = self.teacher_side or 0
+        pixels = max(task.shape[1] * task.shape[2], side**2) * task.codec.tiles
+        method = self if any(task.real_counts) else replace(self, init="noise", class_weight=0.0)
+        stages = method._stages(task, Augmentation())
+        return replace(
+            method,
+            batch=self.batch or max(2, min(BATCH, BATCH_PIXELS // pixels)),
+            teacher_epochs=float(stages.squeeze.epochs) if self._trained_here else None,
+            lr=stages.lr,
+            alpha=stages.alpha,
+            temperature=float(stages.temperature),
+        )
+
     def split(self, task: Task) -> list[list[int]]:
-        pixels = (
-            max(task.shape[1] * task.shape[2], (self.teacher_side or 0) ** 2) * task.codec.tiles
-        )
-        batch = self.batch or max(2, min(BATCH, BATCH_PIXELS // pixels))
+        assert self.batch
         # Several images of a class share the class term; alone, each would become the mean.
-        together = (
-            min(10, max(1, batch // 10)) if self.class_weight and any(task.real_counts) else 1
-        )
-        return task.mixed(batch, together)
+        together = min(10, max(1, self.batch // 10)) if self.class_weight else 1
+        return task.mixed(self.batch, together)
 
     def prepare(self, run: Run) -> Teacher:
         """Squeeze. The teacher, or its labels, go into the file to relabel each crop."""
-        stages = self._stages(run)
+        stages = self._stages(run.task, run.augmentation)
         network, architecture = self.squeeze(run, stages.squeeze)
         labels = self.labels
         if architecture is None and labels == "teacher":
@@ -102,8 +113,8 @@ class SRe2L(Squeeze):
 
     def condense(self, run: Run) -> Tensor:
         """Recover."""
-        stages, teacher = self._stages(run), run.prepared.network
-        images = run.initial(self._init(run))
+        stages, teacher = self._stages(run.task, run.augmentation), run.prepared.network
+        images = run.initial(self.init)
         if stages.coarse_to_fine:
             images.detach().mul_(FAINT)
         optimiser = torch.optim.Adam([images], betas=stages.betas)
@@ -117,7 +128,7 @@ class SRe2L(Squeeze):
             view = stages.view(view).roll(shift, (2, 3))
             loss, *gaps = batch_norm_gaps(teacher, partial(_misfit, teacher, view, run.labels))
             loss = loss + stages.alpha * stages.distance(*gaps)
-            if self.class_weight and len(run.real):
+            if self.class_weight:
                 loss = loss + self.class_weight * _class_distance(run, images)
             (gradient,) = torch.autograd.grad(loss, images)
             blurs = stages.coarse_to_fine
@@ -130,12 +141,8 @@ class SRe2L(Squeeze):
         names = ("teacher_epochs", "lr", "alpha", "temperature")
         return {name: getattr(self, name) for name in names}
 
-    def _init(self, run: Run) -> Init:
-        return self.init if len(run.real) else "noise"
-
-    def _stages(self, run: Run) -> Stages:
-        from_noise = self._init(run) == "noise"
-        stages = stages_for(self.recipe, run.task.shape, run.augmentation, from_noise)
+    def _stages(self, task: Task, safe: Augmentation) -> Stages:
+        stages = stages_for(self.recipe, task.shape, safe, self.init == "noise")
         return stages.overridden(**self._overrides)
 
 
