@@ -7,7 +7,7 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import Augmentation
-from dctoolkit.images import augment
+from dctoolkit.images import augment, resample
 
 
 def draws(*numbers):
@@ -114,3 +114,28 @@ def test_one_mirrored_pair_among_symmetric_classes_is_not_flipped():
     images[labels == 5, :, :, 7] += 0.7
     assert chosen_families(images[labels < 4], labels[labels < 4]) == set(augment.PUBLISHED)
     assert chosen_families(images, labels) == set(augment.PUBLISHED) - {"flip"}
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_classes_that_share_a_batch_each_have_their_own_siamese_draw(chained):
+    torch.manual_seed(0)
+    image = torch.randn(3, 12, 8)
+    transform = Augmentation(chained=chained).siamese_by_class(40, image.device)
+    real, synthetic = (
+        transform(image.repeat(3, 40, 1, 1, 1)),
+        transform(image.repeat(2, 40, 1, 1, 1)),
+    )
+    torch.testing.assert_close(torch.cat([real, synthetic]), real[:1].expand(5, -1, -1, -1, -1))
+    assert len(real[0].unique(dim=0)) > 25
+    mirrored = sum(result.equal(image.flip(2)) for result in real[0])
+    assert mirrored == 0 if chained else 0 < mirrored < 10  # one in twelve, and nothing else
+
+
+@pytest.mark.parametrize("size", [(5, 4), (12, 3), (25, 31)])
+def test_resizing_by_matrices_equals_torchs_own(size):
+    images = torch.randn(2, 3, 12, 9, requires_grad=True)
+    expected = F.interpolate(images, size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(resample._resize_by_matrices(images, size), expected)
+    torch.testing.assert_close(resample.resize(images, size), expected)
+    larger = (size[0] + 12, size[1] + 9)
+    torch.testing.assert_close(*(resample.enlarge(x, larger) for x in (images, images.detach())))

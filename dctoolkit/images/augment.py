@@ -7,6 +7,7 @@ numbers. One row of numbers shared by every image is the Siamese use.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -19,9 +20,12 @@ from dctoolkit.utils.hardware import send
 def colour(images: Tensor, draws: Tensor) -> Tensor:
     """Brightness ±0.5, then saturation × 0 to 2, then contrast × 0.5 to 1.5."""
     brightness, saturation, contrast, _ = draws.T[:, :, None, None, None]
-    images = images + (brightness - 0.5)
-    images = images.mean(1, keepdim=True).lerp(images, saturation * 2)
-    return images.mean((1, 2, 3), keepdim=True).lerp(images, contrast + 0.5)
+    saturation, contrast = saturation * 2, contrast + 0.5
+    # All three in one sweep, since saturation keeps each pixel's grey and contrast its mean.
+    grey = images.sum(1, keepdim=True)
+    level = grey.mean((2, 3), keepdim=True) * (1 - contrast) / images.shape[1] + (brightness - 0.5)
+    rest = level.addcmul(grey, (1 - saturation) * contrast / images.shape[1])
+    return rest.addcmul(images, saturation * contrast)
 
 
 def crop(images: Tensor, draws: Tensor) -> Tensor:
@@ -37,7 +41,7 @@ def cutout(images: Tensor, draws: Tensor) -> Tensor:
         _span(side, (draw * (side + 1)).floor() - (side + 1) // 4, (side + 1) // 2)
         for side, draw in zip(images.shape[2:], draws.T, strict=False)
     )
-    return images * ~(rows[:, None, :, None] & columns[:, None, None, :])
+    return images * (~(rows[:, None, :, None] & columns[:, None, None, :])).to(images.dtype)
 
 
 def flip(images: Tensor, draws: Tensor) -> Tensor:
@@ -89,6 +93,29 @@ class Augmentation:
         """Draw one transform, which treats every image that it is ever given alike."""
         return self._draw(1)
 
+    def siamese_by_class(self, classes: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """Draw one transform for each class, for images of (n, classes, channels, height, width).
+
+        It takes the same operations for any number of classes, all on the device: every family is
+        applied, and each class keeps the one that it drew.
+        """
+        if classes == 1:
+            one = self.siamese()
+            return lambda images: one(images[:, 0])[:, None]
+        count = len(self.families)
+        draws = torch.rand(count, classes, 4, device=device)
+        drawn = torch.randint(max(1, count), (classes, 1, 1, 1), device=device)
+
+        def transform(images: Tensor) -> Tensor:
+            result, repeated = images, draws.to(images.dtype).repeat(1, len(images), 1)
+            for number, (name, own) in enumerate(zip(self.families, repeated, strict=True)):
+                source = result if self.chained else images
+                changed = FAMILIES[name](source.flatten(0, 1), own).view_as(images)
+                result = changed if self.chained else changed.where(drawn == number, result)
+            return result
+
+        return transform
+
     def chain(self, *families: str) -> "Augmentation":
         """Apply these families in turn, less a flip or colour change that this one leaves out."""
         unsafe = {"flip", "colour"} - set(self.families)
@@ -111,7 +138,13 @@ class Augmentation:
 
 
 def _sides(images: Tensor) -> Tensor:
-    return send(torch.tensor(images.shape[2:], dtype=images.dtype), images.device)
+    return _constant(images.shape[2:], images.dtype, images.device)
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _constant(values: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def _span(length: int, start: Tensor, size: int) -> Tensor:

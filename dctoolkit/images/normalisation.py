@@ -39,7 +39,7 @@ class ValueSpace:
     def normalise(self, pixels: Tensor) -> Tensor:
         """From bytes to normalised values."""
         black, step = _byte_scale(self, pixels.device)
-        return pixels.float().mul(step).add_(black)
+        return pixels.to(torch.float32, copy=True).mul_(step).add_(black)
 
     def quantise(self, normalised: Tensor) -> Tensor:
         """From normalised values to the nearest bytes."""

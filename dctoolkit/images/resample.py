@@ -4,6 +4,8 @@
 Coordinates are in pixels from the image's centre, and whatever lies outside the image is zero.
 """
 
+from functools import lru_cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,14 +13,26 @@ from torch import Tensor
 
 def enlarge(tiles: Tensor, size: tuple[int, int]) -> Tensor:
     """Bring float tiles to full size. Gradients flow through."""
-    return tiles if tiles.shape[2:] == size else F.interpolate(tiles, size, mode="bilinear")
+    if tiles.shape[2:] == size:
+        return tiles
+    if tiles.requires_grad:  # there and back, matrices are three times as fast
+        return _resize_by_matrices(tiles, size)
+    return F.interpolate(tiles, size, mode="bilinear")
+
+
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Bilinear, and antialiased where it shrinks. Gradients flow through, also on MPS."""
+    if images.device.type == "mps":
+        return _resize_by_matrices(images, size)
+    shrinks = images.shape[2] > size[0] or images.shape[3] > size[1]
+    return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 
 def stretch(images: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
     """Read each pixel at `scale × position + offset`. Both are (1 or batch, 2), rows first."""
     rows = _axis_weights(images.shape[2], scale[:, 0], offset[:, 0])
     columns = _axis_weights(images.shape[3], scale[:, 1], offset[:, 1])
-    return rows @ (images @ columns.mT)
+    return _mix_axes(images, rows, columns)
 
 
 def rotate(images: Tensor, angle: Tensor) -> Tensor:
@@ -39,6 +53,27 @@ def rotate(images: Tensor, angle: Tensor) -> Tensor:
     return along_row(corner).lerp(along_row(corner + width + 3), row.frac()).view_as(images)
 
 
+def _resize_by_matrices(images: Tensor, size: tuple[int, int]) -> Tensor:
+    sides = zip(images.shape[2:], size, strict=True)
+    return _mix_axes(images, *(_resizing(*pair, images.dtype, images.device) for pair in sides))
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _resizing(length: int, target: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    identity = torch.eye(length, dtype=torch.float64, device="cpu")[None, None]
+    matrix = F.interpolate(identity, (target, length), mode="bilinear", antialias=True)
+    return matrix[0].to(dtype).to(device)
+
+
+def _mix_axes(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """rows × image × columnsᵀ, where both are (1 or batch, new side, old side)."""
+    batch, channels, height, width = images.shape
+    x = torch.bmm(images.reshape(len(columns), -1, width), columns.mT)
+    rows = rows[:, None].expand(batch, channels, -1, -1).flatten(0, 1)
+    return torch.bmm(rows, x.view(len(rows), height, -1)).unflatten(0, (batch, channels))
+
+
 def _centred(length: int, like: Tensor) -> Tensor:
     return torch.arange(length, dtype=like.dtype, device=like.device) - (length - 1) / 2
 
@@ -46,4 +81,4 @@ def _centred(length: int, like: Tensor) -> Tensor:
 def _axis_weights(length: int, scale: Tensor, offset: Tensor) -> Tensor:
     positions = _centred(length, scale)
     wanted = scale[:, None] * positions + offset[:, None]
-    return (1 - (wanted[:, :, None] - positions).abs()).clamp(min=0)[:, None]
+    return (1 - (wanted[:, :, None] - positions).abs()).clamp(min=0)
