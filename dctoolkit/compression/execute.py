@@ -136,5 +136,4 @@ def _timed(job: Job, settings: Settings, context: Context, workers: int) -> tupl
     usable = seconds - saved - min(_WRAP_UP_SECONDS, seconds / 20)
     if cost.total and not saved and elapsed + cost.total > usable:
         raise TimeBudgetError(seconds, cost.enough(elapsed), job.task.num_classes)
-    least = 0.0 if saved else cost.parts
-    return replace(job, deadline=started + usable, least_seconds=least), cost.divides
+    return replace(job, deadline=started + usable, least_seconds=cost.parts), cost.divides

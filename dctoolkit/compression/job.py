@@ -67,11 +67,12 @@ class Job:
         parts, checkpoint = self.parts, self.checkpoint
         prepared, _ = self.prepare()
         reserved = labelling_seconds(prepared, self.task, self.real.device)
-        end = self.deadline and max(self.deadline - reserved, time.monotonic() + self.least_seconds)
         # Workers make a lone part together; otherwise each makes its own parts alone.
         together = self.workers if len(parts) == 1 else Workers()
         todo = [number for number in range(len(parts)) if not checkpoint.has(f"part{number}")]
         todo = self.workers.broadcast(todo)
+        least = self.least_seconds * len(todo) / len(parts)
+        end = self.deadline and max(self.deadline - reserved, time.monotonic() + least)
         mine = todo if len(parts) == 1 else self.workers.mine(todo)
         left, overrun = sum(len(parts[number]) for number in mine), 0.0
         results: dict[int, dict[str, Any]] = {}

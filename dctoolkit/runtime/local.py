@@ -124,7 +124,7 @@ def _run_together(count: int, work: Callable[[Workers], T]) -> T:
         return work(LocalWorkers(0, count, pipes, processes))
     finally:
         for process in processes:
-            process.kill()
+            process.terminate()
             process.join()
 
 
@@ -137,6 +137,7 @@ def _context() -> Any:
 
 def _serve(work: Callable[[Workers], object], workers: LocalWorkers, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # rank 0 answers Ctrl-C, and ends the others
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     warnings.simplefilter("ignore")  # rank 0 gives the same ones
     os.environ["OMP_NUM_THREADS"] = "1"
