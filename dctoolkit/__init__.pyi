@@ -47,6 +47,7 @@ from .networks.fitted import Fitting as Fitting
 from .networks.passes import embed as embed
 from .networks.passes import in_chunks as in_chunks
 from .networks.passes import predict as predict
+from .networks.passes import within_memory as within_memory
 from .networks.pretrained import IMAGENET as IMAGENET
 from .networks.pretrained import Pretrained as Pretrained
 from .networks.pretrained import Statistics as Statistics

@@ -20,7 +20,8 @@ from dctoolkit.utils.progress import Progress
 LEAST_STEPS = 3
 """With fewer steps than this, a class does not count as optimised."""
 
-_SAMPLE_PIXELS = 2**17  # of the images that are timed: 128 of 32 px
+# Of the images that are timed: 128 of 32 px, or enough to fill an accelerator.
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**17, 2**23
 _PARTS_SHARE = 0.7  # the rest is the least that a teacher or an expert gets
 _MARGIN = 1.6  # on a suggested time, for a machine whose speed varies
 _REPEATS, _BRIEF = 3, 0.1  # a timing under a tenth of a second is noisy, and cheap to repeat
@@ -45,8 +46,8 @@ class Cost:
 
 def default_seconds(method: Method, task: Task) -> float:
     """Two minutes for 100 images of 32 px, growing with the root of the pixels, up to an hour."""
-    if hasattr(method, "default_time"):
-        return float(method.default_time(task))
+    if hasattr(method, "default_time") and (seconds := method.default_time(task)):
+        return float(seconds)
     pixels = len(task.labels) * task.shape[1] * task.shape[2]
     return min(3600, max(10, 10 * round(12 * math.sqrt(pixels / (100 * 32 * 32)))))
 
@@ -91,10 +92,11 @@ def rehearse(job: Job, workers: int) -> Cost:
 def _sample(part: list[int], task: Task) -> list[int]:
     """A part's first classes: two, or as many as make a batch that is worth timing."""
     pixels = task.codec.tiles * task.shape[1] * task.shape[2]
+    most = _CPU_PIXELS if task.device == "cpu" else _ACCELERATOR_PIXELS
     sample: list[int] = []
     for number, (_, images) in enumerate(groupby(part, task.labels.__getitem__)):
         own = list(images)
-        if number >= 2 and (len(sample) + len(own)) * pixels > _SAMPLE_PIXELS:
+        if number >= 2 and (len(sample) + len(own)) * pixels > most:
             break
         sample += own
     return sample

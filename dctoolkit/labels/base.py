@@ -38,6 +38,8 @@ class Labels(ABC):
 
     soft: ClassVar[bool] = True
     """Whether the targets say more than each image's class."""
+    per_image: ClassVar[bool] = False
+    """Whether each image has one soft label of its own, whatever its augmentation."""
     temperature: float
     student: Recipe | None
     """The training that the labels were made for, if they ask for any."""

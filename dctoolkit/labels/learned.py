@@ -1,7 +1,7 @@
 """One soft label for each image, which a method optimised along with it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ class LearnedLabels(Labels):
     """(training images, classes). They are rounded to the float16 that the file holds."""
     student: Recipe | None = None
 
+    per_image: ClassVar[bool] = True
     temperature = 1.0
 
     def __post_init__(self) -> None:

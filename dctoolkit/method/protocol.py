@@ -62,7 +62,7 @@ class Method(Protocol):
     - `choose_factor(task) -> int`: the packing when the user names none. The default is 1.
     - `resolve(task) -> Method`: this method with its unset options settled, or another method.
       What it returns is run, and recorded in the file.
-    - `default_time(task) -> float`: the seconds to take when the user gives no budget.
+    - `default_time(task) -> float | None`: the seconds to take when the user gives no budget.
     - `split(task) -> list[list[int]]`: independent parts. The default is `task.whole()`.
     - `prepare(run) -> object`: shared work, done first. Every part sees the result as
       `run.prepared`. A `Teacher` returned here travels in the file and labels the images.

@@ -13,7 +13,7 @@ from dctoolkit.utils.checks import require_positive
 class Recipe:
     """How a classifier is trained. The defaults are the published evaluation protocol.
 
-    SGD has momentum 0.9. The learning rate is a tenth of `lr` from `halfway`; or falls along a
+    The learning rate is a tenth of `lr` from `halfway`; or falls along a
     `cosine`; or, as a `triangle`, rises for 15% of the run and then falls to 0.
 
     Example:
@@ -24,6 +24,8 @@ class Recipe:
     batch: int = 256
     optimiser: Literal["sgd", "adamw"] = "sgd"
     lr: float = 0.01
+    momentum: float = 0.9
+    """SGD's."""
     weight_decay: float = 5e-4
     schedule: Literal["halfway", "cosine", "triangle"] = "halfway"
     warmup: float = 0.0
@@ -37,7 +39,7 @@ class Recipe:
         require_positive(
             epochs=self.epochs, batch=self.batch, lr=self.lr, mixing_alpha=self.mixing_alpha
         )
-        for name in ("weight_decay", "warmup"):
+        for name in ("momentum", "weight_decay", "warmup"):
             if not 0 <= (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"{name} must be 0 or more, not {value}")
 

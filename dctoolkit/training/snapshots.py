@@ -11,7 +11,8 @@ from dctoolkit.runtime.steps import Step
 class Snapshots:
     """Pass one to `run.train`. Item 0 is the network's first weights, and item `count` its last.
 
-    An item maps names to parameters, as `torch.func.functional_call` takes them.
+    An item maps names to parameters, as `torch.func.functional_call` takes them. Buffers, such
+    as BatchNorm's statistics, are not kept.
 
     Example:
         >>> path = Snapshots(network, 20)
@@ -36,7 +37,7 @@ class Snapshots:
         """Each snapshot ends as the weights after the last step that began before its stage."""
         for step in steps:
             yield step
-            self.weights[int(step.fraction * (len(self) - 1)) + 1 :] = self._flat()
+            self.weights[int(step.fraction * (len(self) - 1) + 1e-9) + 1 :] = self._flat()
 
     def _flat(self) -> Tensor:
         return torch.cat([weight.detach().flatten() for weight in self._network.parameters()])

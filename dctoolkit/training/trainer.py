@@ -141,4 +141,4 @@ def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     weights, decay = network.parameters(), recipe.weight_decay
     if recipe.optimiser == "adamw":
         return torch.optim.AdamW(weights, recipe.lr, weight_decay=decay, foreach=True)
-    return torch.optim.SGD(weights, recipe.lr, momentum=0.9, weight_decay=decay, foreach=True)
+    return torch.optim.SGD(weights, recipe.lr, recipe.momentum, weight_decay=decay, foreach=True)
