@@ -3,18 +3,16 @@ import pickle
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import pick, read, rewritten
+from helpers import pick, rewritten
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 import dctoolkit
-from dctoolkit import FileFormatError, OptionError, Tiles
+from dctoolkit import FileFormatError, Tiles
 
 
 @pytest.fixture(scope="module")
@@ -176,19 +174,3 @@ def test_tiles_lie_row_by_row_and_are_enlarged_on_load():
     for (image, label), level in zip(made, corners, strict=True):
         torch.testing.assert_close(image, (level / 255).expand(1, 8, 8))
         assert label == level // 120
-
-
-def test_export_writes_the_training_images(small, tmp_path):
-    dctoolkit.export(small, tmp_path / "out")
-    assert torch.equal(read(tmp_path / "out").pixels, small.images)
-    with pytest.raises(OptionError, match="not an empty folder"):
-        dctoolkit.export(small, tmp_path / "out")
-
-
-def test_export_stays_inside_its_folder(tmp_path):
-    folders = {"..": "%2E%2E", "../up": "%2E.%2Fup", "<b>": "%3Cb%3E", "=1+1": "=1+1", "": "~0"}
-    folders |= {"CAT": "CAT", "cat": "cat~7", "a\\b": "a%5Cb", "nul": "%6Eul", "é 1": "é 1"}
-    items = [(np.full((4, 4), n, np.uint8), name) for n, name in enumerate(folders)]
-    dctoolkit.export(pick(items, ipc=1), tmp_path / "out")
-    found = {p.parent: Image.open(p).getpixel((0, 0)) for p in tmp_path.rglob("*.png")}
-    assert found == {tmp_path / "out" / name: n for n, name in enumerate(folders.values())}

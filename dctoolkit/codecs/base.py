@@ -1,34 +1,41 @@
 """The contract between a method's images and the file's bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from dctoolkit.images.normalisation import ValueSpace
+from dctoolkit.images.resample import enlarge
 
 Size = tuple[int, int]
 
 
 class Codec(ABC):
-    """A method optimises *tiles*: normalised float images, perhaps below the training size."""
+    """A method optimises *tiles*: normalised float images, perhaps below the training size.
+
+    `Tiles` stores them raw, and each `Lossy` codec in a number of bytes that is asked for.
+    """
 
     @property
     def tiles(self) -> int:
         """The training images in each stored image."""
         return 1
 
-    @abstractmethod
     def tile_size(self, size: Size) -> Size:
         """The height and width of a tile, for training images of `size`."""
+        return size
 
-    @abstractmethod
     def encode(self, images: Tensor) -> Tensor:
         """From full-size float images to tiles."""
+        size = self.tile_size((images.shape[2], images.shape[3]))
+        if size == images.shape[2:]:
+            return images
+        return F.interpolate(images.cpu(), size, mode="area").to(images.device)  # MPS lacks ratios
 
-    @abstractmethod
     def decode(self, tiles: Tensor, size: Size) -> Tensor:
         """The training images that these tiles become once stored. Gradients flow through."""
+        return enlarge(tiles, size)
 
     def project_(self, tiles: Tensor, space: ValueSpace) -> Tensor:
         """Bring tiles, in place, to values that can be stored."""
@@ -37,11 +44,3 @@ class Codec(ABC):
     @abstractmethod
     def bits(self, tiles: Tensor) -> float:
         """An estimate of what these tiles take in the file."""
-
-    @abstractmethod
-    def write(self, pixels: Tensor, size: Size) -> dict[str, Tensor]:
-        """The file's tensors for uint8 tiles."""
-
-    @abstractmethod
-    def read(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        """The uint8 tiles that those tensors hold."""

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dctoolkit.codecs.base import Codec, Size
-from dctoolkit.images.resample import enlarge
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,6 @@ class Tiles(Codec):
 
     def tile_size(self, size: Size) -> Size:
         return size[0] // self.factor, size[1] // self.factor
-
-    def encode(self, images: Tensor) -> Tensor:
-        if self.factor == 1:
-            return images
-        size = self.tile_size((images.shape[2], images.shape[3]))
-        return F.interpolate(images.cpu(), size, mode="area").to(
-            images.device
-        )  # MPS: not every ratio
-
-    def decode(self, tiles: Tensor, size: Size) -> Tensor:
-        return enlarge(tiles, size)
 
     def bits(self, tiles: Tensor) -> float:
         return 8 * tiles.numel()
@@ -53,6 +41,7 @@ class Tiles(Codec):
         }
 
     def read(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        """Cut stored images back into their tiles."""
         images, factor = tensors["images"], self.factor
         height, width = self.tile_size((images.shape[2], images.shape[3]))
         grids = images.unfold(2, height, height).unfold(3, width, width)[:, :, :factor, :factor]

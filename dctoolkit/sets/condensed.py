@@ -1,44 +1,41 @@
 """The result of compressing: a small torch `Dataset` that knows how it was made."""
 
-import html
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from dctoolkit.data.split import Label
-from dctoolkit.images import pictures
-from dctoolkit.images.resample import enlarge
-from dctoolkit.images.store import Images
+from dctoolkit.codecs import sizing
+from dctoolkit.codecs.lossy import Coded
+from dctoolkit.images.store import Images, digest
 from dctoolkit.labels.base import Labels
 from dctoolkit.labels.crop_table import CropTable
 from dctoolkit.labels.hard import HardLabels
 from dctoolkit.labels.teacher import Teacher, as_teacher
-from dctoolkit.sets import file
+from dctoolkit.sets import budget, file
 from dctoolkit.sets.crops import Crops
+from dctoolkit.sets.dataset import ImageDataset
 from dctoolkit.sets.metadata import Metadata
+from dctoolkit.sets.transforms import Transform
 from dctoolkit.training.recipe import Recipe
 from dctoolkit.utils.checks import require_positive
-from dctoolkit.utils.progress import printable
-from dctoolkit.utils.units import Shape
-
-_GRID_CLASSES, _GRID_IMAGES, _GRID_HEIGHT = 20, 12, 56
+from dctoolkit.utils.units import Shape, parse_bytes
 
 
 @dataclass(eq=False, repr=False)
-class CondensedSet(Dataset[tuple[Tensor, Label]]):
+class CondensedSet(ImageDataset):
     """Items are (image, label): a float32 C×H×W image and a label, both as the source had them.
 
     Packed images are unpacked, so the length is `len(images) × factor²`.
     """
 
     images: Tensor
-    """The stored uint8 images."""
+    """The stored uint8 images; decoded, where the file codes them."""
     labels: Tensor
     """The class number of each stored image."""
     metadata: Metadata
@@ -46,30 +43,17 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
     """What a student learns from: hard labels, a teacher, or cached or learned soft labels."""
     origin: Any = field(default=None, kw_only=True)
     """The Python data set that it was made from, for `evaluate`'s control. It is never saved."""
+    _coded: tuple[Coded, str] | None = field(default=None, kw_only=True)
+    """The coded images, and the digest of those that they decode to."""
 
-    def __len__(self) -> int:
-        return len(self.training_images)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, Label]:
-        tiles = self.training_images
-        pixels = enlarge(tiles.pixels[index][None].float(), tiles.size)[0]
-        number, values = int(tiles.labels[index]), self.metadata.label_values
-        return tiles.space.to_source(pixels), values[number] if values else number
+    @classmethod
+    def from_contents(cls, contents: file.Contents) -> Self:
+        images, labels, metadata, labeller, coded = contents
+        return cls(images, labels, metadata, labeller, _coded=coded and (coded, digest(images)))
 
     def __repr__(self) -> str:
         method, classes = self.metadata.method, len(self.classes)
         return f"<CondensedSet by {method}: {len(self)} images of {self.shape}, {classes} classes>"
-
-    def _repr_html_(self) -> str:
-        """The image grid that a notebook shows."""
-        members = zip(self.classes[:_GRID_CLASSES], self.training_images.by_class, strict=False)
-        rows = [
-            f"<tr><th><bdi>{html.escape(printable(name))}</bdi></th><td style='text-align:left'>"
-            f"<img alt='' src='{pictures.strip(self.pixels(own[:_GRID_IMAGES]), _GRID_HEIGHT)}'>"
-            for name, own in members
-            if len(own)
-        ]
-        return f"<table><caption>{html.escape(repr(self))}</caption>{''.join(rows)}</table>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle, like a file, leaves the real data behind."""
@@ -89,8 +73,21 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
         """The bytes of everything that a student learns from."""
         soft = sum(tensor.nbytes for tensor in self.labeller.tensors().values())
         teacher = soft if self.teacher else 0
-        labels = self.labels.nbytes + soft - teacher
-        return {"images": self.images.nbytes, "labels": labels, "teacher": teacher}
+        images, labels = self.images.nbytes, self.labels.nbytes
+        if coded := self.contents.coded:
+            images, labels = len(coded.data), 0 if self.labels.diff().ge(0).all() else labels
+        return {"images": images, "labels": labels + soft - teacher, "teacher": teacher}
+
+    @property
+    def file_size(self) -> int:
+        """The bytes that `save` writes."""
+        return len(file.serialised(self.contents))
+
+    @property
+    def contents(self) -> file.Contents:
+        """What `save` writes. Coded images that have since been edited are written raw."""
+        coded = self._coded[0] if self._coded and self._coded[1] == digest(self.images) else None
+        return file.Contents(self.images, self.labels, self.metadata, self.labeller, coded)
 
     @property
     def soft(self) -> bool:
@@ -137,9 +134,26 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
         """The same images, without their teacher or stored labels."""
         return replace(self, labeller=HardLabels())
 
-    def pixels(self, indices: Tensor) -> Tensor:
-        """These items as bytes, on the scale of the real images' bytes."""
-        return self.metadata.real_space.quantise(self.training_images.take(indices))
+    def within(self, bytes: int | str) -> "CondensedSet":
+        """The same images, coded so that the whole file takes at most `bytes`.
+
+        A set that already fits stays as it is. Packed images are unpacked first. `compress` does
+        better with the same budget, because it optimises the images through their codec.
+
+        Example:
+            >>> small.within("50kB").save("smaller.safetensors")
+        """
+        limit, data = parse_bytes(bytes), self.training_images
+        if self.file_size <= limit:
+            return self
+        metadata = replace(self.metadata, factor=1, ipc=max(data.counts))
+        blank = self.images[:1].expand(len(data), -1, -1, -1)
+        contents = budget.trimmed(file.Contents(blank, data.labels, metadata, self.labeller), limit)
+        codec = sizing.codec_for(self.shape, data.space, limit / len(data))
+        made = self.from_contents(budget.fitted(contents, codec, codec.tiles_of(data), limit))
+        made.origin, made.transform = self.origin, self.transform
+        made.target_transform = self.target_transform
+        return made
 
     def normalise(self, images: Tensor) -> Tensor:
         """Standardise items, or real images like them, as the augmentation and teacher expect."""
@@ -147,10 +161,25 @@ class CondensedSet(Dataset[tuple[Tensor, Label]]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file. An existing file is replaced whole or not at all."""
-        contents = (self.images, self.labels, self.metadata, self.labeller)
-        file.write(Path(path).expanduser(), contents)
+        file.write(Path(path).expanduser(), self.contents)
 
 
-def load(path: str | os.PathLike[str]) -> CondensedSet:
-    """Open a file that `CondensedSet.save` or `dctoolkit compress` wrote."""
-    return CondensedSet(*file.read(Path(path).expanduser()))
+def load(
+    path: str | os.PathLike[str],
+    *,
+    transform: Transform | None = None,
+    target_transform: Callable[[Any], Any] | None = None,
+) -> CondensedSet:
+    """Open a file that `CondensedSet.save` or `dctoolkit compress` wrote.
+
+    Args:
+        path: The file.
+        transform: Applied to each item's image, as in a torchvision data set.
+        target_transform: Applied to each item's label.
+
+    Example:
+        >>> loader = DataLoader(dctoolkit.load("photos.safetensors"), batch_size=64, shuffle=True)
+    """
+    loaded = CondensedSet.from_contents(file.read(Path(path).expanduser()))
+    loaded.transform, loaded.target_transform = transform, target_transform
+    return loaded

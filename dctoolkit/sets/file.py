@@ -1,13 +1,15 @@
 """Read and write the safetensors file. `docs/file-format.md` describes it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from dctoolkit.codecs.decoders import decoded
+from dctoolkit.codecs.lossy import Coded, Coding
 from dctoolkit.labels.base import Labels
 from dctoolkit.labels.cached import CachedLabels
 from dctoolkit.labels.crop_table import CropTable
@@ -27,27 +29,61 @@ from dctoolkit.utils.storage import replacing
 
 _TEACHER, _STORED = "teacher.", "stored."
 
-Contents = tuple[Tensor, Tensor, Metadata, Labels]
-"""Images, their class numbers, metadata, and what a student learns from."""
+
+class Contents(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    metadata: Metadata
+    labeller: Labels
+    coded: Coded | None = None
+    """What the file holds in place of the images, which it decodes to."""
+
+
+def serialised(contents: Contents) -> bytes:
+    images, labels, metadata, labeller, coded = contents
+    tensors = {"images": images, "labels": labels} | labeller.tensors()
+    fields = {"format_version": VERSION, "checksum": BLANK} | labeller.record() | vars(metadata)
+    if coded:
+        del tensors["images"]
+        tensors["coded"] = torch.frombuffer(bytearray(coded.data), dtype=torch.uint8)
+        fields["coding"] = coded.coding
+        if labels.diff().ge(0).all():
+            fields["counts"] = labels.bincount(minlength=len(metadata.classes)).tolist()
+            del tensors["labels"]
+    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    return sealed(safetensors.torch.save(tensors, {KEY: to_json(**fields)}))
 
 
 def write(path: Path, contents: Contents) -> None:
-    images, labels, metadata, labeller = contents
-    tensors = {"images": images, "labels": labels} | labeller.tensors()
-    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    fields = {"format_version": VERSION, "checksum": BLANK} | labeller.record() | vars(metadata)
     with replacing(path) as temporary:
-        temporary.write_bytes(sealed(safetensors.torch.save(tensors, {KEY: to_json(**fields)})))
+        temporary.write_bytes(serialised(contents))
 
 
 def read(path: Path) -> Contents:
-    """Nothing in the file can run code, fetch anything, or claim memory beyond its own size."""
+    """Nothing in the file can run code, fetch anything, or claim memory out of proportion."""
     with opened(path, "pt") as (header, file):
         # Copied, because a tensor that maps the file would change if the file did.
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         metadata = parse(Metadata, header, "metadata")
+        coded = _decode(header, tensors)
         images, labels = _checked(tensors.get("images"), tensors.get("labels"), metadata)
-        return images, labels, metadata, _labeller(header, tensors, metadata)
+        return Contents(images, labels, metadata, _labeller(header, tensors, metadata), coded)
+
+
+def _decode(header: dict[str, Any], tensors: dict[str, Tensor]) -> Coded | None:
+    """Add to the tensors the images and labels that a coded file stands for."""
+    coding, data = parse(Coding | None, header.get("coding"), "coding"), tensors.get("coded")
+    if coding is None:
+        return None
+    if data is None or data.dtype != torch.uint8:
+        raise ValueError("it lacks the bytes of its coded images")
+    coded = Coded(coding, data.numpy().tobytes())
+    tensors["images"] = decoded(coded)
+    if counts := parse(tuple[int, ...] | None, header.get("counts"), "counts"):
+        if min(counts) < 0 or sum(counts) != coding.shape[0]:
+            raise ValueError("its counts do not add up to its images")
+        tensors["labels"] = torch.repeat_interleave(torch.tensor(counts))
+    return coded
 
 
 def _labeller(header: dict[str, Any], tensors: dict[str, Tensor], metadata: Metadata) -> Labels:

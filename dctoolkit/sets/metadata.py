@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from dctoolkit.codecs.base import Codec
 from dctoolkit.codecs.tiles import Tiles
 from dctoolkit.data.record import SourceRecord
 from dctoolkit.images.augment import Augmentation
@@ -51,6 +50,8 @@ class Metadata:
     preset: str
     options: dict[str, bool | int | float | str | None]
     ipc: int
+    bytes: int | None = None
+    """The budget for the whole file, if one was asked for."""
     seed: int
     time: float | None = None
     fixed_steps: int | None = None
@@ -73,7 +74,8 @@ class Metadata:
                 raise ValueError("each class needs its own name and its own label")
 
     @property
-    def codec(self) -> Codec:
+    def codec(self) -> Tiles:
+        """How the images are packed."""
         return Tiles(self.factor)
 
     @property
