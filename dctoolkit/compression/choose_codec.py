@@ -25,7 +25,7 @@ from dctoolkit.utils.seeding import generator
 
 _HEADER = 1400  # at most, in bytes, of all that `_header_bytes` does not measure
 _SAMPLE_VALUES = 2**21  # of the real images that a quantiser is set on
-_RAW_LABEL = 8
+_RAW_LABEL, _ROUNDS = 8, 100
 _CODED_FROM, _CODED_SHARE, _CODED_QUALITY = 96 * 96, 0.1, 90.0  # with no budget in bytes
 
 
@@ -81,15 +81,19 @@ def _within(
     if (settings.factor or 1) > 1:
         raise OptionError("factor packs raw images and bytes codes them; give one or the other")
 
-    def room(ipc: int) -> int:
-        labels = getattr(method, "label_bytes", lambda _: 0)(replace(task, ipc=ipc))
+    def room(ipc: int, budget: int = budget) -> int:
+        labels = getattr(method, "label_bytes", lambda _: 0)(replace(task, ipc=ipc, bytes=budget))
         return budget - header - labels
 
-    fewest = replace(task, ipc=settings.ipc or 1)
-    if (lacking := _least_coded(fewest) - room(fewest.ipc)) > 0:
+    fewest, least = replace(task, ipc=settings.ipc or 1), budget
+    for _ in range(_ROUNDS):  # a method may size its teacher by the budget, so check each in turn
+        if (lacking := _least_coded(fewest) - room(fewest.ipc, least)) <= 0:
+            break
+        least += lacking
+    if least > budget:
         what = f"{len(fewest.labels):,} images" if settings.ipc else f"{task.num_classes:,} classes"
         labels = " and their soft labels" if room(fewest.ipc) < budget - header else ""
-        raise too_small(budget, budget + lacking, what + labels)
+        raise too_small(budget, least, what + labels)
 
     each = sizing.image_bytes(task.shape, room(1) / task.num_classes)
     if hasattr(method, "image_bytes"):
