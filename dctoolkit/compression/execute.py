@@ -13,6 +13,7 @@ import torch
 from dctoolkit.compression import budget
 from dctoolkit.compression.assemble import assemble
 from dctoolkit.compression.auto_augment import suitable_augmentation
+from dctoolkit.compression.choose_codec import coding_seconds
 from dctoolkit.compression.job import Job, Made
 from dctoolkit.compression.plan import Plan
 from dctoolkit.compression.settings import Settings
@@ -127,13 +128,14 @@ def _timed(job: Job, settings: Settings, context: Context, workers: int) -> tupl
     with nullcontext() if context.torchrun or job.real.device.type != "cpu" else threads(1):
         cost = budget.rehearse(job, workers)
     measured, elapsed = job.workers.broadcast((vars(cost), time.monotonic() - started))
-    cost = budget.Cost(**measured)
+    cost, coding = budget.Cost(**measured), coding_seconds(job.task, job.real, settings.preset)
     if seconds is None:
         seconds = max(
-            budget.default_seconds(job.method, job.task), cost.total and cost.enough(elapsed)
+            budget.default_seconds(job.method, job.task),
+            cost.total and cost.enough(elapsed + coding),
         )
         job.progress.note(f"Time budget: up to {format_duration(seconds)} (--time changes it).")
-    usable = seconds - saved - min(_WRAP_UP_SECONDS, seconds / 20)
+    usable = seconds - saved - min(_WRAP_UP_SECONDS, seconds / 20) - coding
     if cost.total and not saved and elapsed + cost.total > usable:
-        raise TimeBudgetError(seconds, cost.enough(elapsed), job.task.num_classes)
+        raise TimeBudgetError(seconds, cost.enough(elapsed + coding), job.task.num_classes)
     return replace(job, deadline=started + usable, least_seconds=cost.parts), cost.divides

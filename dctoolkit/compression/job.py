@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dctoolkit.compression.choose_codec import check_room
 from dctoolkit.compression.relabel import labelling_seconds
 from dctoolkit.errors import DivergenceError, PluginError
 from dctoolkit.images.augment import Augmentation
@@ -66,6 +67,7 @@ class Job:
     def execute(self) -> Made:
         parts, checkpoint = self.parts, self.checkpoint
         prepared, _ = self.prepare()
+        check_room(self.task, prepared)
         reserved = labelling_seconds(prepared, self.task, self.real.device)
         # Workers make a lone part together; otherwise each makes its own parts alone.
         together = self.workers if len(parts) == 1 else Workers()

@@ -55,9 +55,8 @@ def read_for(source: Source, method: Method, settings: Settings, progress: Progr
 def make_plan(data: RealData, method: Method, settings: Settings, device: torch.device) -> Plan:
     pixels = len(data.real) * math.prod(data.real.shape)
     read = min(pixels, getattr(data, "disk_bytes", None) or pixels)
-    method, task = _settle(
-        _bare_task(data.real, data.classes, settings, device, read), data.real, method, settings
-    )
+    bare = _bare_task(data.real, data.classes, settings, device, read)
+    method, task = _settle(bare, data.real, method, settings, (data.record, data.label_values))
     return Plan(method=method, task=task, real=data.real, record=data.record, data=data)
 
 
@@ -90,7 +89,9 @@ def plan_without_data(
         named_classes=True,
         skipped=(),
     )
-    method, task = _settle(_bare_task(real, names, settings, device), real, method, settings)
+    method, task = _settle(
+        _bare_task(real, names, settings, device), real, method, settings, record
+    )
     return Plan(method=method, task=task, real=real, record=record, data=None)
 
 
@@ -114,12 +115,14 @@ def _bare_task(
     )
 
 
-def _settle(bare: Task, real: Images, method: Method, settings: Settings) -> tuple[Method, Task]:
-    """The method with no option left unset, and its task."""
-    task = with_storage(bare, real, method, settings)
+def _settle(
+    bare: Task, real: Images, method: Method, settings: Settings, source: object
+) -> tuple[Method, Task]:
+    """The method with every option set, and its task. `source` is what the file says of the data."""
+    task = with_storage(bare, real, method, settings, source)
     resolved = method.resolve(task) if hasattr(method, "resolve") else method
     if type(resolved) is not type(method):
-        return _settle(bare, real, resolved, settings)
+        return _settle(bare, real, resolved, settings, source)
     counts = zip(task.names, task.counts, strict=True)
     short = [f"{name} ({count})" for name, count in counts if count < task.ipc]
     if short and (settings.ipc or not settings.bytes):
