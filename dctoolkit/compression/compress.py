@@ -147,7 +147,7 @@ def compress(
 
 def unfinished(output: Path) -> Path:
     """Where the run that writes `output` keeps its state."""
-    return output.with_name(f"{output.name}.partial")
+    return Path(f"{output}.partial")
 
 
 @contextmanager

@@ -118,7 +118,7 @@ def _bare_task(
 def _settle(
     bare: Task, real: Images, method: Method, settings: Settings, source: object
 ) -> tuple[Method, Task]:
-    """The method with every option set, and its task. `source` is what the file says of the data."""
+    """The method with every option set, and its task. The file will record `source`."""
     task = with_storage(bare, real, method, settings, source)
     resolved = method.resolve(task) if hasattr(method, "resolve") else method
     if type(resolved) is not type(method):
