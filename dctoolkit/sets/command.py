@@ -1,7 +1,6 @@
 """The command line that makes a set again. Data goes by its name, since the line is shared."""
 
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from dctoolkit.method import registry
 from dctoolkit.method.options import configure, recorded_options
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.sets.metadata import IMPORTED, NO_DATA, Metadata
+from dctoolkit.utils.shell import command_line
 
 
 def making_command(condensed: CondensedSet, output: str = "set.safetensors") -> str | None:
@@ -24,7 +24,7 @@ def making_command(condensed: CondensedSet, output: str = "set.safetensors") -> 
     else:
         own = {"method": metadata.method, "preset": metadata.preset, "factor": metadata.factor}
         words = ["compress", *data, *flags(own | shared_flags(condensed) | _changed(metadata))]
-    return command_line([*words, "-o", output])
+    return command_line(["dctoolkit", *words, "-o", output])
 
 
 def shared_flags(condensed: CondensedSet) -> dict[str, Any]:
@@ -32,6 +32,7 @@ def shared_flags(condensed: CondensedSet) -> dict[str, Any]:
     metadata = condensed.metadata
     return {
         "ipc": metadata.ipc,
+        "bytes": metadata.bytes,
         "time": metadata.time and f"{metadata.time:.10g}s",
         "steps": metadata.fixed_steps,
         "size": "x".join(map(str, condensed.shape[1:])),
@@ -49,10 +50,6 @@ def flags(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"--{flag}" if value else f"--no-{flag}"
         elif value is not None:
             yield f"--{flag}={value}"
-
-
-def command_line(words: Sequence[object]) -> str:
-    return shlex.join(["dctoolkit", *map(str, words)])
 
 
 def _changed(metadata: Metadata) -> dict[str, Any]:

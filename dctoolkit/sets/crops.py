@@ -8,8 +8,41 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from dctoolkit.images.store import Images
-from dctoolkit.labels.base import Labels
+from dctoolkit.labels.base import Labels, View
 from dctoolkit.labels.crop_table import CropTable
+from dctoolkit.training.recipe import Recipe
+from dctoolkit.utils.seeding import generator
+
+_LARGEST_TABLE, _POOL = 2**22, 2**16  # rows
+
+
+@dataclass(frozen=True, eq=False)
+class PooledCrops:
+    """The crops of a run that is too long for a table with a row for each epoch and image.
+
+    Each epoch and each image has a random key. Together they pick a row of a pool, and a partner.
+    """
+
+    pool: CropTable
+    epoch_keys: Tensor
+    image_keys: Tensor
+
+    def view(self, data: Images, epochs: Tensor, indices: Tensor) -> View:
+        partners = (self.epoch_keys[epochs] ^ self.image_keys[indices]) // _POOL % len(data)
+        both, own = torch.cat([indices, partners]), torch.arange(len(indices))
+        rows = (self.epoch_keys[epochs].repeat(2) ^ self.image_keys[both]) % _POOL
+        paired = (own + len(own))[None]
+        table = CropTable(draws=self.pool.draws[:, rows], partners=paired, recipe=self.pool.recipe)
+        view = table.view(data.subset(both), torch.zeros_like(own), own)
+        return view if view.partners is None else view._replace(partners=partners)
+
+
+def draw_crops(epochs: int, images: int, recipe: Recipe, seed: int) -> CropTable | PooledCrops:
+    """The random numbers of a run, in memory that does not grow with epochs × images."""
+    if epochs * images <= _LARGEST_TABLE:
+        return CropTable.draw(epochs, images, recipe, seed)
+    keys = torch.randint(2**62, (epochs + images,), generator=generator("crop keys", seed))
+    return PooledCrops(CropTable.draw(1, _POOL, recipe, seed), keys[:epochs], keys[epochs:])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -21,7 +54,7 @@ class Crops(Dataset[tuple[Tensor, Tensor]]):
 
     data: Images
     epochs: int
-    table: CropTable
+    table: CropTable | PooledCrops
     labeller: Labels
 
     def __len__(self) -> int:
