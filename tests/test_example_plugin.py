@@ -5,7 +5,8 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import needs, python
+from helpers import needs
+from installing import pip_installed
 
 import dctoolkit
 
@@ -16,12 +17,7 @@ PACKAGE = Path(__file__).parents[1] / "examples" / "dctoolkit-rded"
 
 @pytest.fixture(scope="module", autouse=True)
 def installed(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    flags = ["--no-index", "--no-build-isolation", "--disable-pip-version-check", "--target", site]
-    result = python("-m", "pip", "install", *flags, PACKAGE)
-    assert result.returncode == 0, result.stderr
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(site)
+    with pip_installed(PACKAGE, tmp_path_factory.mktemp("site")):
         yield
 
 

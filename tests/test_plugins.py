@@ -1,12 +1,15 @@
 """Third-party methods, installed the way pip would leave them."""
 
+import re
 import sys
 from dataclasses import dataclass
 
 import pytest
+from helpers import METHODS
 
 import dctoolkit
 from dctoolkit import OptionError, PluginError, Task
+from dctoolkit.method import registry
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -72,6 +75,25 @@ def test_a_broken_plugin_is_named_and_the_others_work(install, cli, source, caus
     assert cli("compress", "--method", "random", "--augment", "none").exit_code == 0
 
 
+def test_a_plugin_is_loaded_for_the_list_only_when_its_files_have_changed(install, cli, tmp_path):
+    install("acme", PLUGIN)
+    assert "One shade." in cli("methods").stdout
+    del sys.modules["acme"]
+    assert "One shade." in cli("methods").stdout
+    assert "acme" not in sys.modules
+    for source, shown in ((PLUGIN.replace("One shade", "Grey"), "Grey."), ("1 / 0", "broken")):
+        (tmp_path / "acme/acme.py").write_text(source)
+        sys.modules.pop("acme", None)
+        assert shown in cli("methods").stdout
+
+
+def test_our_methods_are_described_as_their_classes_are(cli):
+    listed = " ".join(cli("methods").stdout.split())
+    for name in METHODS:
+        about = registry.load_method(name).__doc__.partition("\n")[0]
+        assert re.search(rf"{name} dctoolkit (ready|default) {re.escape(about)}", listed)
+
+
 def test_a_duplicate_name_is_reported_and_cannot_replace_ours(install):
     install("acme", PLUGIN)
     install("rival", PLUGIN)
@@ -105,13 +127,13 @@ def test_breaking_the_contract_is_reported():
             return task.whole() * 2
 
     with pytest.raises(PluginError, match=r"must return floats of \(100, 1, 8, 8\)"):
-        dctoolkit.compress("digits", Short, augment="none")
+        dctoolkit.compress("digits", Short, steps=1, augment="none")
     with pytest.raises(PluginError, match="exactly one part"):
         dctoolkit.compress("digits", Overlapping, augment="none")
 
 
 def test_mixed_parts_spread_over_the_classes():
-    task = Task(shape=(1, 8, 8), ipc=2, factor=1, real_counts=(5, 1, 5))
+    task = Task(shape=(1, 8, 8), ipc=2, real_counts=(5, 1, 5))
     assert task.labels == (0, 0, 1, 2, 2)
     assert task.mixed(3) == [[0, 2], [1, 3, 4]]
 
@@ -122,3 +144,10 @@ def test_an_adapter_without_its_extra_gives_the_install_command(library, monkeyp
     monkeypatch.delitem(sys.modules, f"dctoolkit_{library}", raising=False)
     with pytest.raises(ImportError, match=rf'pip install "\.\[{library}\]"'):
         __import__(f"dctoolkit_{library}")
+
+
+def test_nni_on_a_python_that_it_cannot_run_on_says_so(monkeypatch):
+    monkeypatch.setattr(sys, "version_info", (3, 14, 0))
+    monkeypatch.delitem(sys.modules, "dctoolkit_nni", raising=False)
+    with pytest.raises(ImportError, match=r"Python 3\.13 or earlier"):
+        __import__("dctoolkit_nni")

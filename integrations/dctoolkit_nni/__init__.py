@@ -1,7 +1,10 @@
 """Architecture search on a condensed set, with NNI's in-process engine and never its manager."""
 
+import sys
 from importlib.util import find_spec
 
+if sys.version_info >= (3, 14):
+    raise ImportError("dctoolkit_nni needs Python 3.13 or earlier: NNI 3.0 runs on no later one")
 if not (find_spec("nni") and find_spec("pytorch_lightning")):
     raise ModuleNotFoundError(
         'dctoolkit_nni needs NNI, on x86-64. In a clone of dctoolkit: pip install ".[nni]"',
