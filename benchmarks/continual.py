@@ -142,8 +142,8 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     retrain.storage_policy = View(policy, augmentation, updates=False)
     rehearsal = [Rehearsal(policy)] if isinstance(policy, CondensedBuffer) else []
     strategies = {
-        "replay": _strategy(first, [replay], BATCH),
-        "retrain": _strategy(second, [retrain, *rehearsal], RETRAIN_BATCH),
+        "replay": naive(first, [replay], BATCH),
+        "retrain": naive(second, [retrain, *rehearsal], RETRAIN_BATCH),
     }
 
     scores: dict[str, list[float]] = {mode: [] for mode in strategies}
@@ -159,7 +159,7 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     return scores | {"seconds": view.seconds}
 
 
-def _strategy(model: nn.Module, plugins: list[Any], batch: int) -> Any:
+def naive(model: nn.Module, plugins: list[Any], batch: int) -> Any:
     return Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), LR, foreach=True),

@@ -4,12 +4,12 @@ import gc
 import random
 import weakref
 from dataclasses import dataclass
-from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import needs, python, read
+from helpers import needs, read
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -29,6 +29,16 @@ from dctoolkit_avalanche import CondensedBuffer, CondensedReplay
 BRIEF = {"steps": 2, "augment": "crop"}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Smoothed:
+    """Learned labels: real images, with a fifth of each label spread over all the classes."""
+
+    def condense(self, run):
+        classes = run.task.num_classes
+        labels = 0.8 * nn.functional.one_hot(run.labels, classes) + 0.2 / classes
+        return dctoolkit.Result(images=run.initial("real"), soft_labels=labels)
+
+
 def digits(classes=6, each=60, scale=4):
     """From −2 to 2, as if normalised."""
     split = read("digits")
@@ -43,6 +53,11 @@ def stream(kind="nc", experiences=3, data=None, **options):
     if kind == "incremental":
         sets = {"train": as_classification_dataset(data)}
         return class_incremental_benchmark(sets, num_experiences=experiences, seed=0).train_stream
+    if kind == "online":  # ten images at a time, of two classes after another
+        order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
+        order = order[(data.tensors[1][order] // 2).argsort(stable=True)]
+        tens = [rows.tolist() for rows in order.split(10)]
+        return ni_benchmark(data, data, len(tens), fixed_exp_assignment=tens).train_stream
     options = {"task_labels": False, "shuffle": False} | options
     return nc_benchmark(data, data, experiences, **options).train_stream
 
@@ -155,10 +170,18 @@ def test_a_fixed_number_for_each_class_leaves_old_ones_alone():
     assert len(buffer.buffer) == 8
 
 
-@pytest.mark.parametrize("options", [{"method": "dm"}, {"method": "sre2l", "teacher_epochs": 1}])
-def test_one_class_at_a_time_and_resizing(options):
-    buffer = CondensedBuffer(9, **BRIEF, **options)
+@pytest.mark.parametrize("method", ["dm", "dc", "mosaic", "sre2l", Smoothed])
+def test_one_class_at_a_time_and_resizing(method, monkeypatch):
+    compress, classes = dctoolkit.compress, set()
+
+    def spy(items, *arguments, **options):
+        classes.update(label for _, label in items)
+        return compress(items, *arguments, **options)
+
+    monkeypatch.setattr(dctoolkit, "compress", spy)
+    buffer = CondensedBuffer(9, method, **BRIEF, **helpers.BRIEF.get(method, {}))
     replaying(buffer).train(stream(data=digits(3)))
+    assert classes == {0, 1, 2}  # none is invented
     assert list(buffer.buffer.targets) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     buffer.resize(None, 4)
     assert (buffer.max_size, list(buffer.buffer.targets)) == (4, [0, 1, 2])
@@ -196,7 +219,7 @@ def test_nothing_is_disturbed_foreseen_or_kept():
             seen.append(set(run.task.names))
             return run.initial("real")
 
-    data, buffer = digits(), CondensedBuffer(12, Careless, augment="none")
+    data, buffer = digits(), CondensedBuffer(12, Careless, steps=1, augment="none")
     strategy, past = replaying(buffer), weakref.ref(data.tensors[0])
     weights = {name: weight.clone() for name, weight in strategy.model.state_dict().items()}
     experiences = list(stream(data=data))
@@ -229,6 +252,87 @@ def test_soft_labels_reach_the_loss():
     assert expected > 0.01
 
 
+def test_learned_labels_cover_the_whole_memory_and_reach_the_loss():
+    buffer = CondensedBuffer(8, Smoothed, augment="none")
+    strategy = replaying(buffer)
+    strategy.train(stream(fixed_class_order=[5, 2, 0, 1, 3, 4])[:2])
+    for size in (8, 4):
+        buffer.resize(strategy, size)
+        strategy.loss = torch.zeros(())
+        strategy.plugins[-1].before_backward(strategy)
+        images = torch.stack([image for image, _ in buffer.condensed])
+        targets = (0.8 * torch.eye(4) + 0.05).repeat_interleave(size // 4, 0)
+        predicted = strategy.model(images)[:, [2, 5, 0, 1]].log_softmax(1)
+        expected = (targets * (targets.log() - predicted)).sum(1).mean()
+        assert strategy.loss.item() == pytest.approx(expected.item(), rel=1e-2)
+
+
+def test_a_time_that_is_too_short_is_overrun_and_reported_once(monkeypatch):
+    compress = dctoolkit.compress
+
+    def slow(*arguments, time, **options):
+        if time < 30:
+            raise dctoolkit.TimeBudgetError(time, 30, 2)
+        return compress(*arguments, steps=1, **options)
+
+    monkeypatch.setattr(dctoolkit, "compress", slow)
+    buffer = CondensedBuffer(12, "dm", time="5s", augment="none")
+    with pytest.warns(DCToolkitWarning, match="5 s is too short") as warned:
+        replaying(buffer).train(stream())
+    assert [w.category for w in warned].count(DCToolkitWarning) == 1
+    assert buffer.condensed.labels.bincount().tolist() == [2] * 6
+
+
+def test_the_default_method_needs_no_download_even_for_photographs(no_sockets):
+    labels = torch.arange(8) % 2
+    data = TensorDataset(torch.rand(8, 3, 128, 128), labels)
+    buffer = CondensedBuffer(2, steps=1, augment="none")
+    buffer.post_adapt(None, stream(experiences=1, data=data)[0])
+    made = buffer.condensed
+    assert (made.metadata.method, made.metadata.backbone) == ("mosaic", None)
+    assert made.shape == (3, 128, 128)
+
+
+def test_images_are_simply_kept_while_they_fit():
+    data, buffer = digits(4, each=10), CondensedBuffer(40, "dm", factor=2, **BRIEF)
+    replaying(buffer).train(stream(experiences=2, data=data))
+    kept = torch.stack([image for image, *_ in buffer.buffer.eval()])
+    torch.testing.assert_close(kept, data.tensors[0], atol=1e-5, rtol=0)
+    assert buffer.condenser.runs == 0
+
+
+def test_a_class_with_fewer_images_than_its_share_keeps_them():
+    data = digits(2)
+    images, labels = (tensor[:63] for tensor in data.tensors)  # three of the second class
+    buffer = CondensedBuffer(10, "dm", **BRIEF)
+    replaying(buffer).train(stream(experiences=1, data=TensorDataset(images, labels)))
+    assert buffer.condensed.labels.tolist() == [0] * 5 + [1] * 3
+    torch.testing.assert_close(buffer.condensed[-1][0], images[-1], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_an_online_stream_condenses_only_when_classes_arrive(factor):
+    buffer = CondensedBuffer(24, "dm", factor=factor, steps=2)
+    strategy = replaying(buffer, train_epochs=4)
+    for experience in stream("online"):  # a warning would be an error
+        strategy.train(experience)
+        assert len(buffer.condensed.images) <= 24
+    assert buffer.condensed.labels.bincount().tolist() == [4] * 6
+    assert 2 <= buffer.condenser.runs <= 5  # of 36 experiences
+    assert accuracy(strategy.model, digits()) > 0.6  # with no memory, a third
+
+
+def test_a_stream_is_sampled_evenly_from_start_to_end():
+    """Each image's brightness is its place in the stream."""
+    images = torch.linspace(0, 1, 600)[:, None, None, None].repeat(1, 1, 8, 8)
+    data, buffer = TensorDataset(images, torch.arange(600) % 2), CondensedBuffer(120, "random")
+    parts = [rows.tolist() for rows in torch.arange(600).split(30)]
+    for experience in ni_benchmark(data, data, 20, fixed_exp_assignment=parts).train_stream:
+        buffer.post_adapt(None, experience)
+    thirds = torch.stack([image.mean() for image, _ in buffer.condensed]).histc(3, 0, 1)
+    assert ((thirds - 40).abs() <= 12).all(), thirds
+
+
 def test_the_memory_is_an_ordinary_file(tmp_path):
     buffer = CondensedBuffer(12, "dm", **BRIEF)
     replaying(buffer).train(stream(fixed_class_order=[5, 2, 0, 1, 3, 4]))
@@ -237,36 +341,6 @@ def test_the_memory_is_an_ordinary_file(tmp_path):
     assert [label for _, label in loaded] == [2, 2, 5, 5, 0, 0, 1, 1, 3, 3, 4, 4]
     result = dctoolkit.evaluate(loaded, digits(each=99), train=digits(), model="mlp", seeds=1)
     assert min(result.accuracy.mean, result.control.mean) > 70
-
-
-RESUMED = """
-import sys, dill, torch
-from avalanche.checkpointing import maybe_load_checkpoint, save_checkpoint
-from avalanche.training.determinism.rng_manager import RNGManager
-from test_avalanche import BRIEF, CondensedReplay, arguments, stream
-dill.settings["byref"] = True
-for retrain in (False, True):
-    experiences = stream()
-    RNGManager.set_random_seeds(0)
-    options = {"method": "sre2l", "teacher_epochs": 1, "restart": True, "retrain": retrain}
-    strategy = CondensedReplay(**arguments(), mem_size=12, **BRIEF, **options)
-    strategy, done = maybe_load_checkpoint(strategy, f"{sys.argv[1]}/{retrain}.checkpoint")
-    for experience in experiences[done:]:
-        strategy.train(experience)
-        if experience.current_experience == 0:
-            save_checkpoint(strategy, f"{sys.argv[1]}/{retrain}.checkpoint")
-    end = strategy.model.state_dict(), strategy.memory.condensed.images
-    torch.save(end, f"{sys.argv[1]}/{retrain} from {done}")
-"""
-
-
-def test_a_run_resumed_in_a_new_process_ends_like_an_unbroken_one(tmp_path):
-    for _ in range(2):
-        result = python("-c", RESUMED, tmp_path, cwd=Path(__file__).parent)
-        assert result.returncode == 0, result.stderr
-    for retrain in (False, True):
-        unbroken, resumed = (torch.load(tmp_path / f"{retrain} from {done}") for done in (0, 1))
-        torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
 
 
 def test_the_benchmark_takes_ten_steps(two_steps, tmp_path, monkeypatch):

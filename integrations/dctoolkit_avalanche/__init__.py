@@ -8,7 +8,12 @@ if find_spec("avalanche") is None:
         name="avalanche",
     )
 
+from dctoolkit_avalanche import migration
 from dctoolkit_avalanche.buffer import CondensedBuffer
 from dctoolkit_avalanche.strategy import CondensedReplay
 
 __all__ = ["CondensedBuffer", "CondensedReplay"]
+
+# A checkpoint names these two classes and no other of ours, and names them by this package.
+CondensedBuffer.__module__ = CondensedReplay.__module__ = __name__
+migration.install()

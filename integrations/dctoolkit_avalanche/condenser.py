@@ -1,8 +1,8 @@
 """The calls to `compress` that a memory makes."""
 
 import random
+import time
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,17 +13,24 @@ import torch
 from torch import Tensor
 
 import dctoolkit
-from dctoolkit import CondensedSet, Method, OptionError, Task
+from dctoolkit import (
+    CondensedSet,
+    DCToolkitWarning,
+    Method,
+    OptionError,
+    Shape,
+    Task,
+    Tiles,
+    TimeBudgetError,
+)
 
-Items = list[tuple[Tensor, int]]
-"""Images, each with the number of its class."""
-Tiles = dict[int, Tensor]
-"""Each class's tiles, in the data's own values and not enlarged."""
+ByClass = dict[int, Tensor]
+"""Each class's images or tiles, in the data's own values."""
 
 DEFAULT_SECONDS = 60
 _FINAL_IPC = 10  # packing is chosen once, and must suit the few images that a class ends with
 _LEAST_TILE = 500  # values
-_FILLER = -1
+_LEAST_SECONDS = 1.0
 
 
 @dataclass
@@ -31,68 +38,97 @@ class Condenser:
     method: str | type[Method] | None
     options: dict[str, Any]
     runs: int = 0
+    overran: bool = False
+    """Whether the user has been told that `time` is too short."""
 
     def __post_init__(self) -> None:
         """A method may have a preset for this use. A bad option is refused before any training."""
-        if "memory" in getattr(dctoolkit.check_options(self.method, **self.options), "presets", ()):
+        if "memory" in getattr(self._configured(), "presets", ()):
             self.options = {"preset": "memory"} | self.options
 
-    def factor(self, items: Items, ipc: int) -> int:
-        """The method's own packing, unless its tiles would be very coarse.
+    @property
+    def seconds(self) -> float | None:
+        """For one experience. None where the work is fixed instead."""
+        paper = self.options.get("preset") == "paper"
+        seconds = self.options.get("time") or (None if paper else DEFAULT_SECONDS)
+        fixed = seconds is None or self.options.get("steps") is not None
+        return None if fixed else dctoolkit.parse_duration(seconds or 0)
+
+    def packing(self, shape: Shape, ipc: int, counts: tuple[int, ...]) -> Tiles:
+        """The method's own, unless its tiles would be very coarse.
 
         Replayed beside sharp new images, those teach a network that blur means an old class.
         """
         if self.options.get("factor"):
-            return int(self.options["factor"])
-        channels, height, width = items[0][0].shape
-        counts = tuple(Counter(number for _, number in items).values())
-        task = Task(shape=(channels, height, width), ipc=min(ipc, _FINAL_IPC), real_counts=counts)
-        method = dctoolkit.check_options(self.method, **self.options)
-        factor = int(getattr(method, "choose_factor", lambda _: 1)(task))
-        return factor if items[0][0].numel() // factor**2 >= _LEAST_TILE else 1
+            return Tiles(self.options["factor"])
+        task = Task(shape=shape, ipc=min(ipc, _FINAL_IPC), real_counts=counts)
+        packed = Tiles(getattr(self._configured(), "choose_factor", lambda _: 1)(task))
+        height, width = packed.tile_size(shape[1:])
+        return packed if shape[0] * height * width >= _LEAST_TILE else Tiles()
+
+    def describe(self, images: ByClass, augment: str) -> CondensedSet:
+        """A few of the images, for the normalisation and the augmentation that all of them need."""
+        augment = self.options.get("augment", "auto").replace("auto", augment)
+        return _compress(images, "random", ipc=1, steps=1, augment=augment, device="cpu")
 
     def condense(
-        self, items: Items, ipc: int, factor: int, started: float, share: float, **more: Any
+        self, images: ByClass, ipc: int, deadline: float, *, insist: bool = True, **more: Any
     ) -> CondensedSet:
-        """End when `share` of an experience's time has passed since it `started`."""
-        options: dict[str, Any] = {"progress": False, "seed": 0} | self.options
-        options |= more | {"factor": factor}
-        seconds = options.get("time") or (options.get("preset") != "paper" and DEFAULT_SECONDS)
-        if seconds and options.get("steps") is None:
-            options["time"] = share * dctoolkit.parse_duration(seconds)
+        """Make `ipc` stored images of each class. With `insist`, it may pass the deadline."""
+        options: dict[str, Any] = {"seed": 0} | self.options | more | {"ipc": ipc}
         options["seed"] += self.runs
         self.runs += 1
-        lone = len({number for _, number in items}) == 1
-        data: Any = items + _filler(items, factor**2 * ipc) if lone else items
-        with _private_random_state():
-            made = dctoolkit.compress(data, self.method, ipc=ipc, started=started, **options)
-        if made.labeller.epochs:
-            raise OptionError(
-                "a memory's images change, so it needs the teacher, not stored labels"
-            )
-        return made
+        if self.seconds:
+            options["time"] = max(_LEAST_SECONDS, deadline - time.monotonic())
+        while True:
+            try:
+                # Named, since the default for large images would download a network.
+                made = _compress(images, type(self._configured()), **options)
+            except TimeBudgetError as error:
+                if not insist:
+                    raise
+                options["time"] = max(error.enough, 2 * options.get("time", 0))
+                self._report_overrun(options["time"])
+                continue
+            if made.labeller.epochs:
+                raise OptionError(
+                    "a memory's images change, so it needs the teacher, not stored labels"
+                )
+            return made
 
-    def shrink(self, tiles: Tiles, count: int, families: tuple[str, ...], started: float) -> Tiles:
-        """Condense tiles at their own size: enlarging and packing them again would blur them."""
-        items = [(tile, number) for number, own in tiles.items() for tile in own]
-        augment = ",".join(families) or "none"
-        with warnings.catch_warnings():  # a weak teacher, for one, is of no account here
-            warnings.simplefilter("ignore", dctoolkit.DCToolkitWarning)
-            return tiles_of(self.condense(items, count, 1, started, 1, augment=augment))
+    def _configured(self) -> Method:
+        return dctoolkit.check_options(self.method, **self.options)
+
+    def _report_overrun(self, needed: float) -> None:
+        if self.seconds and needed > self.seconds and not self.overran:
+            self.overran = True
+            message = f"{self.seconds:g} s is too short to condense an experience on this machine"
+            warnings.warn(f"{message}, so it takes {needed:g} s", DCToolkitWarning, stacklevel=1)
 
 
-def tiles_of(made: CondensedSet) -> Tiles:
+def tiles_of(made: CondensedSet) -> ByClass:
+    """By the class numbers that `condense` was given."""
+    return dict(zip(map(int, made.metadata.label_values or ()), by_class(made), strict=True))
+
+
+def by_class(made: CondensedSet) -> list[Tensor]:
+    """The tiles, not enlarged."""
     data = made.training_images
-    numbered = zip(made.metadata.label_values or (), data.by_class, strict=True)
-    return {int(n): data.space.to_source(data.pixels[own]) for n, own in numbered if n != _FILLER}
+    return [data.space.to_source(data.pixels[data.rows[own]]) for own in data.by_class]
 
 
-def _filler(items: Items, count: int) -> Items:
-    """A second class, which `compress` needs: the first one's pixels in shuffled order."""
-    stream = torch.Generator().manual_seed(0)
-    chosen = [items[index % len(items)][0] for index in range(count)]
-    orders = [torch.randperm(image[0].numel(), generator=stream) for image in chosen]
-    return [(x.flatten(1)[:, o].view_as(x), _FILLER) for x, o in zip(chosen, orders, strict=True)]
+def repeated(images: Tensor, count: int) -> Tensor:
+    """At least `count` images, going round these as often as that takes."""
+    return images if len(images) >= count else images[torch.arange(count) % len(images)]
+
+
+def _compress(images: ByClass, method: str | type[Method], **options: Any) -> CondensedSet:
+    items: Any = [(image, number) for number, own in images.items() for image in own]
+    options = {"progress": False, "size": tuple(items[0][0].shape[1:]), "min_classes": 1} | options
+    with _private_random_state():
+        made = dctoolkit.compress(items, method, **options)
+    made.origin = None
+    return made
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Read an experience's items, and serve the memory's in the very same form."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,8 +26,8 @@ class Form:
     shows_tasks: bool
 
 
-def read(dataset: Any) -> tuple[list[tuple[Tensor, Group]], Form]:
-    """The images as they are evaluated: normalised, but not augmented."""
+def read(dataset: Any) -> tuple[dict[Group, Tensor], Form]:
+    """Each group's images as they are evaluated: normalised, but not augmented."""
     evaluated = dataset.eval()
     with torch.random.fork_rng([]):  # an eval transform may still draw numbers
         items = [evaluated[index] for index in range(len(evaluated))]
@@ -46,23 +47,26 @@ def read(dataset: Any) -> tuple[list[tuple[Tensor, Group]], Form]:
         has_tasks=tasks is not None,
         shows_tasks=bool(rest),
     )
-    groups = (Group(0 if tasks is None else int(tasks[n]), int(i[1])) for n, i in enumerate(items))
-    images = (item[0].float().reshape(-1, *item[0].shape[-2:]) for item in items)
-    return list(zip(images, groups, strict=True)), form
+    images = defaultdict(list)
+    for index, (image, label, *_) in enumerate(items):
+        group = Group(0 if tasks is None else int(tasks[index]), int(label))
+        images[group].append(image.detach().cpu().float().reshape(-1, *image.shape[-2:]))
+    return {group: torch.stack(own) for group, own in images.items()}, form
 
 
 def serve(condensed: CondensedSet, groups: list[Group], form: Form) -> AvalancheDataset:
     """The memory in the experiences' own values, augmented when it is trained on."""
+    condensed = replace(condensed)  # a `transform` that the user gives theirs must not reach this
     own = [groups[number] for number in condensed.training_images.labels.tolist()]
     attributes = [DataAttribute([group.label for group in own], "targets")]
     if form.has_tasks:
         tasks = [group.task for group in own]
         attributes.append(DataAttribute(tasks, "targets_task_labels", form.shows_tasks))
     transforms = {
-        name: _Shown(condensed, form, augmented=name == "train") for name in ("train", "eval")
+        name: _Transform(condensed, form, augmented=name == "train") for name in ("train", "eval")
     }
     return AvalancheDataset(
-        [_Remembered(condensed, own, form)],
+        [_Items(condensed, own, form)],
         data_attributes=attributes,
         transform_groups=TransformGroups(transforms),
     )
@@ -76,7 +80,7 @@ def denormalise(condensed: CondensedSet, images: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class _Remembered(Dataset[tuple[Tensor, Any]]):
+class _Items(Dataset[tuple[Tensor, Any]]):
     condensed: CondensedSet
     groups: list[Group]
     form: Form
@@ -86,19 +90,18 @@ class _Remembered(Dataset[tuple[Tensor, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
         label, dtype = self.groups[index].label, self.form.label_dtype
-        return self.condensed[index][0], label if dtype is None else torch.tensor(
-            label, dtype=dtype
-        )
+        target = label if dtype is None else torch.tensor(label, dtype=dtype)
+        return self.condensed[index][0], target
 
 
 @dataclass(frozen=True, eq=False)
-class _Shown:
+class _Transform:
     condensed: CondensedSet
     form: Form
     augmented: bool
 
     def __call__(self, image: Tensor) -> Tensor:
-        if self.augmented:
+        if self.augmented and self.condensed.metadata.augmentation.families:
             normalised = self.condensed.normalise(image[None])
             image = denormalise(self.condensed, self.condensed.metadata.augmentation(normalised))[0]
         if not self.form.dtype.is_floating_point:

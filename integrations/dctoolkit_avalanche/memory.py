@@ -1,19 +1,21 @@
 """The images that are remembered, and how they take in each experience."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-import dctoolkit
-from dctoolkit import CondensedSet
-from dctoolkit_avalanche.condenser import Condenser, Items, Tiles, tiles_of
+from dctoolkit import Augmentation, CondensedSet, DCToolkitWarning, Tiles, TimeBudgetError
+from dctoolkit_avalanche.condenser import ByClass, Condenser, by_class, repeated, tiles_of
 
 _NEW_SHARE = 0.75  # of the time, where old classes must shrink too
+_WORTH_CONDENSING = 1.0  # seconds
+_ENDLESS = 10**6  # the real images that a class of a stream is taken to have
 
 
 class Group(NamedTuple):
@@ -23,91 +25,207 @@ class Group(NamedTuple):
     label: int
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Memory:
     """Groups are numbered as they arrive, and those numbers are the classes of `condensed`."""
 
-    condenser: Condenser
     groups: list[Group] = field(default_factory=list)
     condensed: CondensedSet | None = None
-    taught: bool = False
-    """Whether the method makes a teacher."""
+    seen: list[int] = field(default_factory=list)
+    """How many real images each group has had."""
+    held: list[int] = field(default_factory=list)
+    """Each group's tiles. Any more in `condensed` are repeats that fill its last stored image."""
+    whole: bool = True
+    """Whether every image so far is held as it came."""
+    judged: bool = False
+    """Whether the augmentation was chosen on a full experience, not on a stream's few images."""
+    soft: bool = False
+    """Whether the method makes soft labels."""
 
-    def learn(self, items: Sequence[tuple[Tensor, Group]], ipc: int, started: float) -> None:
+    def number(self, images: Mapping[Group, Tensor]) -> ByClass:
+        """Enter an experience's groups."""
+        self.groups = list(dict.fromkeys([*self.groups, *sorted(images)]))
+        counts = [len(images.get(group, ())) for group in self.groups]
+        self.seen = [count + sum(self.seen[n : n + 1]) for n, count in enumerate(counts)]
+        return {n: images[group] for n, group in enumerate(self.groups) if group in images}
+
+    def keep_all(self, new: ByClass, condenser: Condenser, *, streamed: bool) -> None:
+        """Add images as they are, to a memory that is still whole."""
+        images, like = _joined(self._tiles(), new), self.condensed
+        if like is None or not streamed:
+            like = condenser.describe(images, "none" if streamed else "auto")
+        self.judged |= not streamed
+        self._store(images, like, Tiles())
+
+    def learn(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
         """Condense new images to `ipc` for each group, and bring every other group within that."""
-        groups = list(dict.fromkeys([*self.groups, *sorted({group for _, group in items})]))
-        numbers = {group: number for number, group in enumerate(groups)}
-        new = [(image, numbers[group]) for image, group in items]
-        arrived, tiles = {number for _, number in new}, self._tiles()
-        factor = (
-            self.condensed.metadata.factor if self.condensed else self.condenser.factor(new, ipc)
+        tiles = self._tiles()
+        if self.whole:
+            tiles, new, self.judged = {}, _joined(tiles, new), False
+        codec = self._codec(new, ipc, tuple(map(len, new.values())), condenser)
+        most, size = ipc * codec.tiles, _size(new)
+        real = dict(new)
+        if self.soft:  # one set of labels covers the whole memory, so the old classes take part
+            mean = sum(map(len, new.values())) // len(new)
+            old = {n: repeated(codec.decode(own, size), mean) for n, own in tiles.items()}
+            real = _joined(old, new)
+        shrinks = any(n in new or (len(own) > most and not self.soft) for n, own in tiles.items())
+        left = deadline - time.monotonic()
+        fresh = condenser.condense(
+            {number: repeated(own, most) for number, own in real.items()},
+            ipc,
+            deadline - (1 - _NEW_SHARE) * left * shrinks,
+            factor=codec.factor,
         )
-        crowded = {number for number in tiles if len(tiles[number]) > ipc * factor**2}
-        if self.taught:  # one teacher labels the whole memory, so it has to see the old classes too
-            new += self._repeated(set(tiles) - arrived, len(new) // len(arrived))
-        again = (arrived & set(tiles)) or (crowded and not self.taught)
+        made, self.soft = tiles_of(fresh), fresh.soft
+        if len(made) < len(self.groups):
+            fresh = fresh.with_hard_labels()
+        if fresh.labeller.per_image:
+            tiles = made
+        else:
+            tiles |= {n: made[n] for n, own in tiles.items() if len(own) > most and n in made}
+            # The old and the new images of a returning class count alike.
+            fitted = {
+                n: made[n] if len(own) > most else codec.encode(own) for n, own in new.items()
+            }
+            tiles = _joined(tiles, fitted)
+        families = fresh.metadata.augmentation.families
+        if self.condensed and self.judged:  # what suits the memory has suited every experience
+            families = tuple(f for f in families if f in self._families)
+        tiles |= _shrunk(tiles, most, families, condenser, deadline)
+        self.whole, self.judged = False, True
+        self._store(tiles, fresh, codec, families)
 
-        fresh = self.condenser.condense(new, ipc, factor, started, _NEW_SHARE if again else 1)
-        for number, made in tiles_of(fresh).items():
-            if number in arrived:  # the old and the new images of a returning class count alike
-                tiles[number] = torch.cat([tiles[number], made]) if number in tiles else made
-            elif number in crowded:
-                tiles[number] = made
-        knows_all = fresh.metadata.label_values == tuple(range(len(groups)))
-        self._keep(tiles, groups, fresh if knows_all else fresh.with_hard_labels(), ipc, started)
-        self.taught = fresh.teacher is not None
+    def sample(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
+        """Take in a few images of a stream, so that each class holds a fair sample of all it had.
 
-    def shrink(self, ipc: int) -> None:
-        if self.condensed:
-            self._keep(self._tiles(), self.groups, self.condensed, ipc, time.monotonic())
+        Condensing a handful more than there is room for would gain nothing. So the method runs only
+        when classes must shrink, which is when new ones appear, and only if it meets the deadline.
+        """
+        like = self.condensed or condenser.describe(new, "none")
+        codec, tiles = self._codec(new, ipc, (_ENDLESS,), condenser), self._tiles()
+        most = ipc * codec.tiles
+        if self.whole:
+            tiles = {number: codec.encode(own) for number, own in tiles.items()}
+        if not condenser.seconds or deadline - time.monotonic() >= _WORTH_CONDENSING:
+            with suppress(TimeBudgetError):
+                families = like.metadata.augmentation.families
+                tiles |= _shrunk(tiles, most, families, condenser, deadline, insist=False)
+        stream = torch.Generator().manual_seed(condenser.options.get("seed", 0) + sum(self.seen))
+        for number, own in tiles.items():
+            if len(own) > most:
+                tiles[number] = own[torch.randperm(len(own), generator=stream)[:most]]
+        for number, own in new.items():
+            kept = list(tiles.get(number, ()))
+            for count, tile in enumerate(codec.encode(own), self.seen[number] - len(own) + 1):
+                if len(kept) < most:
+                    kept.append(tile)
+                elif (slot := int(torch.randint(count, (), generator=stream))) < most:
+                    kept[slot] = tile
+            tiles[number] = torch.stack(kept)
+        if like.labeller.per_image or len(like.classes) < len(self.groups):
+            like = like.with_hard_labels()
+        self.whole = False
+        self._store(tiles, like, codec)
 
-    def _tiles(self) -> Tiles:
-        if self.condensed is None:
-            return {}
-        data = self.condensed.training_images
-        return {n: data.space.to_source(data.pixels[own]) for n, own in enumerate(data.by_class)}
-
-    def _repeated(self, numbers: set[int], count: int) -> Items:
-        """These groups' images, each group about `count` long so that no teacher neglects it."""
+    def shrink(self, ipc: int, condenser: Condenser, deadline: float) -> None:
         assert self.condensed
-        labels = self.condensed.training_images.labels.tolist()
-        old = [(self.condensed[index][0], n) for index, n in enumerate(labels) if n in numbers]
-        sizes = Counter(labels)
-        return [item for item in old for _ in range(max(1, count // sizes[item[1]]))]
+        like, tiles = self.condensed, self._tiles()
+        codec = Tiles(like.metadata.factor)
+        most = ipc * codec.tiles
+        if max(self.held) <= most:
+            return
+        if like.labeller.per_image:
+            real = {n: codec.decode(own, like.shape[1:]) for n, own in tiles.items()}
+            like = condenser.condense(real, ipc, deadline, factor=codec.factor)
+            tiles = tiles_of(like)
+        tiles |= _shrunk(tiles, most, self._families, condenser, deadline)
+        self.whole = False
+        self._store(tiles, like, codec, self._families)
 
-    def _keep(
-        self, tiles: Tiles, groups: list[Group], latest: CondensedSet, ipc: int, started: float
+    @property
+    def _families(self) -> tuple[str, ...]:
+        return self.condensed.metadata.augmentation.families if self.condensed else ()
+
+    def _codec(
+        self, new: ByClass, ipc: int, counts: tuple[int, ...], condenser: Condenser
+    ) -> Tiles:
+        """Packing is chosen when the memory first overflows."""
+        if self.condensed and not self.whole:
+            return Tiles(self.condensed.metadata.factor)
+        return condenser.packing((next(iter(new.values())).shape[1], *_size(new)), ipc, counts)
+
+    def _tiles(self) -> ByClass:
+        stored = by_class(self.condensed) if self.condensed else []
+        return {
+            n: own[:count] for n, (own, count) in enumerate(zip(stored, self.held, strict=True))
+        }
+
+    def _store(
+        self,
+        tiles: ByClass,
+        like: CondensedSet,
+        codec: Tiles,
+        families: tuple[str, ...] | None = None,
     ) -> None:
-        """Shrink what exceeds `ipc`, and store it all as one ordinary set."""
-        now, before = latest.metadata, (self.condensed or latest).metadata
-        # What suits the whole memory is what has suited every experience.
-        families = tuple(f for f in now.augmentation.families if f in before.augmentation.families)
-        space = replace(
-            now.normalisation,
-            low=tuple(map(min, now.normalisation.low, before.normalisation.low)),
-            high=tuple(map(max, now.normalisation.high, before.normalisation.high)),
-        )
-        each = now.codec.tiles
-        if crowded := {number: own for number, own in tiles.items() if len(own) > ipc * each}:
-            tiles |= self.condenser.shrink(crowded, ipc * each, families, started)
-
-        labels = tuple(group.label for group in groups)
-        unique = len(set(labels)) == len(labels)
-        names = tuple(str(g.label) if unique else f"task {g.task} class {g.label}" for g in groups)
+        """Make one ordinary set of the tiles, with the normalisation and the labels of `like`."""
+        self.held = [len(tiles[number]) for number in range(len(self.groups))]
+        counts = [-(-held // codec.tiles) for held in self.held]
+        filled = torch.cat([repeated(tiles[n], c * codec.tiles) for n, c in enumerate(counts)])
+        metadata = like.metadata
+        # The range only ever widens, and seldom, so old images are not rounded over and over.
+        spaces = [metadata.normalisation, (self.condensed or like).metadata.normalisation]
+        lows = [space.low for space in spaces] + [filled.amin((0, 2, 3)).add(1e-5).tolist()]
+        highs = [space.high for space in spaces] + [filled.amax((0, 2, 3)).sub(1e-5).tolist()]
+        space = replace(spaces[0], low=tuple(map(min, *lows)), high=tuple(map(max, *highs)))
+        augmentation = metadata.augmentation if families is None else Augmentation(families)
         metadata = replace(
-            now,
+            metadata, normalisation=space, factor=codec.factor, augmentation=augmentation
+        )
+        images = codec.write(space.quantise(space.from_source(filled)), like.shape[1:])["images"]
+        numbers = torch.repeat_interleave(torch.tensor(counts))
+        self.condensed = self.named(CondensedSet(images, numbers, metadata, like.labeller))
+
+    def named(self, made: CondensedSet) -> CondensedSet:
+        """A set with a class for each group, described as this memory."""
+        labels = tuple(group.label for group in self.groups)
+        unique = len(set(labels)) == len(labels)
+        names = tuple(str(y) if unique else f"task {t} class {y}" for t, y in self.groups)
+        metadata = replace(
+            made.metadata,
             classes=names,
             label_values=labels if unique else names,
-            normalisation=space,
-            augmentation=dctoolkit.Augmentation(families),
-            ipc=ipc,
-            source=replace(now.source, name="replay memory", images=0, holdout=0.0),
+            ipc=int(made.labels.bincount().max()),
+            chosen=None,
+            source=replace(made.metadata.source, name="replay memory", images=0, holdout=0.0),
         )
-        ordered = [tiles[number] for number in range(len(groups))]
-        pixels = space.quantise(space.from_source(torch.cat(ordered)))
-        images = now.codec.write(pixels, latest.shape[1:])["images"]
-        numbers = torch.repeat_interleave(torch.tensor([len(own) // each for own in ordered]))
-        self.groups, self.condensed = (
-            groups,
-            CondensedSet(images, numbers, metadata, latest.labeller),
+        return replace(made, metadata=metadata)
+
+
+def _shrunk(
+    tiles: ByClass,
+    most: int,
+    families: tuple[str, ...],
+    condenser: Condenser,
+    deadline: float,
+    insist: bool = True,
+) -> ByClass:
+    """Condense crowded classes at their tiles' size: to enlarge and pack again would blur them."""
+    if not (crowded := {number: own for number, own in tiles.items() if len(own) > most}):
+        return {}
+    augment = ",".join(families) or "none"
+    with warnings.catch_warnings():  # a weak teacher, for one, is of no account here
+        warnings.simplefilter("ignore", DCToolkitWarning)
+        return tiles_of(
+            condenser.condense(crowded, most, deadline, insist=insist, factor=1, augment=augment)
         )
+
+
+def _joined(first: ByClass, second: ByClass) -> ByClass:
+    both = {n: torch.cat([first[n], own]) for n, own in second.items() if n in first}
+    return dict(sorted((first | second | both).items()))
+
+
+def _size(images: ByClass) -> tuple[int, int]:
+    *_, height, width = next(iter(images.values())).shape
+    return height, width

@@ -1,26 +1,32 @@
 """The plugin that a buffer adds to its strategy, to see that the memory is really learnt from."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from avalanche.core import SupervisedPlugin
 from avalanche.models import avalanche_forward
-from torch import Tensor
 
-from dctoolkit import DCToolkitWarning, OptionError, soft_loss
+from dctoolkit import DCToolkitWarning, Labels, OptionError, Recipe
 from dctoolkit_avalanche.items import denormalise
-
-if TYPE_CHECKING:
-    from dctoolkit_avalanche.buffer import CondensedBuffer
 
 
 class Rehearsal(SupervisedPlugin):
     """Refuses a loader that would skip the memory, and replays packing and soft labels rightly."""
 
-    def __init__(self, buffer: "CondensedBuffer") -> None:
+    _warned = False
+    _moved: tuple[Labels, Labels] | None = None
+    """The memory's labels, and the same on the strategy's device."""
+
+    def __init__(self, buffer: Any) -> None:
         super().__init__()
         self.rehearses = buffer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A checkpoint asks the buffer for a new one, and so does not name this class."""
+        return getattr, (self.rehearses, "plugin")
 
     def before_training_exp(self, strategy: Any, drop_last: bool = False, **_: Any) -> None:
         loader = strategy.dataloader
@@ -36,7 +42,9 @@ class Rehearsal(SupervisedPlugin):
                 )
         held = len(self.rehearses.buffer)
         drawn = sum(batch for _, batch in streams[1:]) * len(loader) * strategy.train_epochs
-        if strategy.adapted_dataset is not self.rehearses.buffer and 0 < drawn < held:
+        # Each experience of a stream draws other images, so in time all are replayed.
+        if 0 < drawn < held and not (self._warned or self.rehearses.streams(streams[0][0])):
+            self._warned = True
             message = f"this experience is so short that {drawn} of {held} images are replayed"
             warnings.warn(f"{message}; raise batch_size_mem", DCToolkitWarning, stacklevel=1)
 
@@ -51,38 +59,26 @@ class Rehearsal(SupervisedPlugin):
         if new.any():
             sharp = images[new]
             planes = sharp.reshape(-1, 1, *sharp.shape[-2:]).float()
-            images[new] = (
-                codec.decode(codec.encode(planes), planes.shape[2:])
-                .reshape(sharp.shape)
-                .to(sharp.dtype)
-            )
+            coarse = codec.decode(codec.encode(planes), planes.shape[2:])
+            images[new] = coarse.reshape(sharp.shape).to(sharp.dtype)
 
     def before_backward(self, strategy: Any, **_: Any) -> None:
         """Soft labels crash Avalanche's collation, so they get a batch of their own."""
         condensed, form = self.rehearses.condensed, self.rehearses.form
-        if condensed.teacher is None or form is None:
+        if not condensed.soft:
             return
-        teacher, data = condensed.teacher, condensed.training_images.to(strategy.device)
-        teacher.network.to(strategy.device)
+        if self._moved is None or self._moved[0] is not condensed.labeller:
+            self._moved = condensed.labeller, condensed.labeller.to(strategy.device)
+        labeller, data = self._moved[1], replace(condensed.training_images, device=strategy.device)
         chosen = torch.randperm(len(data))[: strategy.train_mb_size]
-        crops = condensed.metadata.augmentation(data.take(chosen))
+        recipe = Recipe(augmentation=condensed.metadata.augmentation)
+        crops, targets = labeller.batch(data, torch.zeros_like(chosen), chosen, recipe)
         tasks, labels = torch.tensor(self.rehearses.memory.groups, device=strategy.device).T
         own = tasks[data.labels[chosen]]
         images = denormalise(condensed, crops).reshape(-1, *form.shape).to(form.dtype)
-        ours, theirs = avalanche_forward(strategy.model, images, own), teacher.logits(crops)
-        strategy.loss = strategy.loss + _task_losses(
-            ours, theirs, own, tasks, labels, teacher.temperature
-        )
-
-
-def _task_losses(
-    student: Tensor, teacher: Tensor, own: Tensor, tasks: Tensor, labels: Tensor, temperature: float
-) -> Tensor:
-    """Each image's loss over its own task's classes. The teacher has a column for each group."""
-    total = student.new_zeros(())
-    for task in own.unique():
-        rows, groups = own == task, tasks == task
-        targets = (teacher[rows][:, groups] / temperature).softmax(1)
-        loss = soft_loss(student[rows][:, labels[groups]], targets, temperature)
-        total = total + loss * rows.float().mean()
-    return total
+        logits = avalanche_forward(strategy.model, images, own)
+        for task in own.unique():  # each image's loss is over its own task's classes
+            rows, groups = own == task, tasks == task
+            within = F.normalize(targets[rows][:, groups].clamp(min=1e-30), p=1, eps=0)
+            loss = labeller.loss(logits[rows][:, labels[groups]], within)
+            strategy.loss = strategy.loss + loss * rows.float().mean()
