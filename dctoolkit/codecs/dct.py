@@ -83,7 +83,7 @@ class Dct(Lossy):
     def _values(self, tiles: Tensor) -> Tensor:
         """Each coefficient, in steps."""
         ends = torch.arange(0, 2 * _GREY, _GREY, device=tiles.device).view(2, 1, 1, 1)
-        black, grey = self.space.normalise(ends)
+        black, grey = self.space.normalise(ends.expand(2, tiles.shape[1], 1, 1))
         return transform((tiles.detach() - grey) * (_GREY / self.step / (grey - black)))
 
     def _tiles(self, values: Tensor) -> Tensor:

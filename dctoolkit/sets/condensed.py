@@ -14,11 +14,10 @@ from dctoolkit.codecs import sizing
 from dctoolkit.codecs.lossy import Coded
 from dctoolkit.images.store import Images, digest
 from dctoolkit.labels.base import Labels
-from dctoolkit.labels.crop_table import CropTable
 from dctoolkit.labels.hard import HardLabels
 from dctoolkit.labels.teacher import Teacher, as_teacher
 from dctoolkit.sets import budget, file
-from dctoolkit.sets.crops import Crops
+from dctoolkit.sets.crops import Crops, draw_crops
 from dctoolkit.sets.dataset import ImageDataset
 from dctoolkit.sets.metadata import Metadata
 from dctoolkit.sets.transforms import Transform
@@ -125,7 +124,7 @@ class CondensedSet(ImageDataset):
         """
         require_positive(epochs=epochs)
         epochs = epochs or self.labeller.epochs or max(1, round(self.student.epochs))
-        table = CropTable.draw(
+        table = draw_crops(
             min(epochs, self.labeller.epochs or epochs), len(self), self.student, seed
         )
         return Crops(data=self.training_images, epochs=epochs, table=table, labeller=self.labeller)

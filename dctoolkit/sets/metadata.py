@@ -52,6 +52,10 @@ class Metadata:
     ipc: int
     bytes: int | None = None
     """The budget for the whole file, if one was asked for."""
+    keep: float | None = None
+    """The share of the whole set's accuracy that was asked for, if any."""
+    kept: float | None = None
+    """The share that was measured on held-out images."""
     seed: int
     time: float | None = None
     fixed_steps: int | None = None
