@@ -34,6 +34,7 @@ from .method.run import Init as Init
 from .method.run import Run as Run
 from .method.task import Task as Task
 from .networks.architectures import check_architecture as check_architecture
+from .networks.architectures import fast_layout as fast_layout
 from .networks.backbone import DEFAULT_BACKBONE as DEFAULT_BACKBONE
 from .networks.backbone import Backbone as Backbone
 from .networks.backbone import BackboneSpec as BackboneSpec

@@ -42,9 +42,19 @@ class Features:
         return self.labels.argsort(stable=True).split(counts.tolist())
 
     @cached_property
+    def mean(self) -> Tensor:
+        return self.values.mean(0)
+
+    @cached_property
     def directions(self) -> Tensor:
         """The values as a probe sees them: less their mean, and scaled to length 1."""
-        return torch.nn.functional.normalize(self.values - self.values.mean(0), dim=1)
+        return torch.nn.functional.normalize(self.values - self.mean, dim=1)
+
+    @cached_property
+    def class_means(self) -> Tensor:
+        """(classes, width): the mean of each class's directions, or 0 if it has none."""
+        sums = torch.stack([self.directions[rows].sum(0) for rows in self.by_class])
+        return sums / torch.tensor([[max(1, len(rows))] for rows in self.by_class])
 
 
 @torch.no_grad()

@@ -39,9 +39,14 @@ def build_untrained(spec: NetworkSpec, shape: Shape, classes: int) -> nn.Module:
     network = (_factory(spec) if isinstance(spec, str) else spec)(shape, classes)
     if not isinstance(network, nn.Module):
         raise OptionError(f"a network factory returned {type(network).__name__}, not an nn.Module")
-    if is_known(spec) and not getattr(network, "interleave", False):
-        network.to(memory_format=torch.channels_last)
+    if is_known(spec) and not isinstance(network, ConvNet):
+        network.to(memory_format=fast_layout())
     return network
+
+
+def fast_layout() -> torch.memory_format:
+    """Channels-last, except on a Mac with MPS, where it gives wrong gradients in some layers."""
+    return torch.contiguous_format if torch.mps.is_available() else torch.channels_last
 
 
 def is_known(spec: object) -> bool:

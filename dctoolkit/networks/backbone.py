@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dctoolkit.errors import OptionError
 from dctoolkit.images.normalisation import ValueSpace
+from dctoolkit.images.resample import resize
+from dctoolkit.networks.architectures import fast_layout
 from dctoolkit.networks.frozen import frozen
 from dctoolkit.networks.pretrained import IMAGENET, Pretrained, timm_inputs
 
@@ -61,7 +62,7 @@ class Backbone(nn.Module):
         top, left = ((length - short) // 2 for length in images.shape[2:])
         images = images[:, :, top : top + short, left : left + short]
         if short != self.side:
-            images = F.interpolate(images, self.side, mode="bilinear", antialias=short > self.side)
+            images = resize(images, (self.side, self.side))
         if space := self.space:
             rows = (space.low, space.high, space.mean, space.std)
             low, high, mean, std = _columns(rows, images.device)
@@ -69,7 +70,7 @@ class Backbone(nn.Module):
         if images.shape[1] != self.channels:
             images = images.mean(1, keepdim=True).expand(-1, self.channels, -1, -1)
         mean, std = _columns(self.statistics, images.device)
-        images = ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        images = ((images - mean) / std).contiguous(memory_format=fast_layout())
         return _pooled(self.body(images))
 
     def embed(self, images: Tensor) -> Tensor:
@@ -113,7 +114,7 @@ class Backbone(nn.Module):
         """
         body = copy.deepcopy(self._original[0]).requires_grad_()
         features = self._with(body=body, space=self.space or _USUAL_SPACE)
-        return _Classifier(features, classes).to(memory_format=torch.channels_last).train()
+        return _Classifier(features, classes).to(memory_format=fast_layout()).train()
 
     def _with(self, **changes: Any) -> Self:
         other = copy.copy(self)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dctoolkit.images.resample import resize
 from dctoolkit.utils import limits
 from dctoolkit.utils.units import Shape
 
@@ -57,8 +57,7 @@ class Fitted(nn.Module):
         """The images as the body expects them."""
         side = self.fitting.side
         if side and images.shape[2:] != (side, side):
-            shrinks = max(images.shape[2:]) > side
-            images = F.interpolate(images, side, mode="bilinear", antialias=shrinks)
+            images = resize(images, (side, side))
         return images * self.scale + self.shift
 
     def forward(self, images: Tensor) -> Tensor:

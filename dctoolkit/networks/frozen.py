@@ -3,18 +3,22 @@
 import copy
 from contextlib import suppress
 
-import torch
 from torch import nn
 
-from dctoolkit.networks.architectures import has_batch_norm
+from dctoolkit.networks.architectures import fast_layout, has_batch_norm
 
 
 def frozen(network: nn.Module) -> nn.Module:
-    """The same function in eval mode, with each BatchNorm folded into its convolution."""
+    """The same function in eval mode, with BatchNorm folded in and Winograd's convolutions."""
     from torch.fx.experimental.optimization import fuse
+
+    from dctoolkit.networks.frozen_convolution import FrozenConvolution  # Numba is slow to import
 
     network = copy.deepcopy(network).eval()
     if has_batch_norm(network):
         with suppress(Exception):  # tracing runs the network's own code, which may not allow it
             network = fuse(network, inplace=True)
-    return network.requires_grad_(False).to(memory_format=torch.channels_last)
+    for name, module in list(network.named_modules()):
+        if name and FrozenConvolution.suits(module):
+            network.set_submodule(name, FrozenConvolution(module))
+    return network.requires_grad_(False).to(memory_format=fast_layout())
