@@ -1,7 +1,8 @@
 """How well each proxy ranks the papers' ConvNets: `python -m benchmarks.search FASHION_MNIST`.
 
 The ground truth is each network's test accuracy after training on the real images. With `--tuning`,
-other networks are drawn, and the truth is taken on the validation images instead.
+other networks are drawn, and the truth is taken on the validation images instead. For CIFAR-10 at a
+thirtieth of the cost: `CIFAR10 --name cifar10 --networks 24 --truth-epochs 3 --steps 150`.
 """
 
 import re
@@ -21,15 +22,12 @@ from dctoolkit.data.split import Request
 from dctoolkit.evaluation.references import find_references
 from dctoolkit_nni import FAILED, ConvNetSpace, ProxyCheck, Trial
 from dctoolkit_nni.check import draw
-from dctoolkit_nni.proxy import REAL_RECIPE, proxy_recipe
+from dctoolkit_nni.proxy import REAL_RECIPE, proxy_recipe, stopped_early
 from dctoolkit_nni.study import build
 
-REPORTED, TUNING = 36, 10
+TUNING = 10
 WIDTHS = (32,)  # the wider ones take hours on a CPU
-TRUTH = replace(REAL_RECIPE, epochs=1)
-STEPS = 100
 MAKING = ("--ipc=10", "--holdout=0.03")
-FILE = HERE / "sets" / "search.safetensors"
 
 
 def trial(
@@ -49,32 +47,34 @@ def trial(
     return {"scores": [round(score, 2) for score in scores], "seconds": seconds}
 
 
-def proxies(made: CondensedSet, data: Path, real: Images) -> dict[str, tuple[Any, Recipe]]:
+def proxies(
+    made: CondensedSet, data: Path, real: Images, truth: Recipe, steps: int
+) -> dict[str, tuple[Any, Recipe]]:
     """Each sees the same number of images."""
-    recipe = proxy_recipe(made, STEPS)
+    recipe = proxy_recipe(made, steps)
     settings = {"ipc": 10, "factor": made.metadata.factor, "holdout": made.metadata.source.holdout}
     augment = ",".join(made.metadata.augmentation.families)
     subset = dctoolkit.compress(data, "random", augment=augment, progress=False, **settings)
-    share = STEPS * recipe.batch / len(real)
+    share = steps * recipe.batch / len(real)
+
+    class Stopped(Recipe):
+        def lr_at(self, fraction: float) -> float:
+            return truth.lr_at(fraction * self.epochs / truth.epochs)
+
     return {
         "condensed": (made, recipe),
         "random subset": (subset, recipe),
         # The real recipe itself, cut off: its rate is still rising.
-        "early stopping": (real, _Stopped(**vars(TRUTH) | {"epochs": share})),
-        # A stronger rival: the proxy's whole short schedule, on real images that never repeat.
-        "short real run": (real, replace(recipe, epochs=share, augmentation=TRUTH.augmentation)),
+        "early stopping": (real, Stopped(**vars(truth) | {"epochs": share})),
+        # A stronger rival, and the one that `search` offers: the proxy's whole short schedule.
+        "short real run": (real, stopped_early(recipe, len(made), len(real), truth)),
     }
 
 
-class _Stopped(Recipe):
-    def lr_at(self, fraction: float) -> float:
-        return TRUTH.lr_at(fraction * self.epochs / TRUTH.epochs)
-
-
-def condense(data: Path) -> dict[str, Any]:
-    FILE.parent.mkdir(exist_ok=True)
+def condense(data: Path, file: Path) -> dict[str, Any]:
+    file.parent.mkdir(exist_ok=True)
     return run_python(
-        ["-m", "dctoolkit", "compress", data, *MAKING, "--time=3m", "-o", FILE, "--force"]
+        ["-m", "dctoolkit", "compress", data, *MAKING, "--time=3m", "-o", file, "--force"]
     )
 
 
@@ -82,23 +82,32 @@ def condense(data: Path) -> dict[str, Any]:
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--tuning", is_flag=True, help="Use the networks that are set aside for tuning.")
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
-def main(data: Path, tuning: bool, only: str) -> None:
-    results = Results("search")
-    if not FILE.exists():
+@click.option("--name", default="", help="Keeps this setting's results apart from the others'.")
+@click.option("--networks", default=36, show_default=True)
+@click.option("--truth-epochs", default=1, show_default=True)
+@click.option("--steps", default=100, show_default=True, help="Of each proxy.")
+def main(
+    data: Path, tuning: bool, only: str, name: str, networks: int, truth_epochs: int, steps: int
+) -> None:
+    stem, truth = f"search-{name}".rstrip("-"), replace(REAL_RECIPE, epochs=truth_epochs)
+    results, file = Results(stem), HERE / "sets" / f"{stem}.safetensors"
+    if not file.exists():
         results.forget(lambda key: key.startswith(("condensing", "condensed")))
-    results.once("condensing", partial(condense, data))
-    made = dctoolkit.load(FILE)
+    results.once("condensing", partial(condense, data, file))
+    made = dctoolkit.load(file)
     found = dctoolkit.held_out(made, data)
     real, validation = found.real, found.test
     assert real
     test = find_references(made, None, data, False, Request()).test
     space = ConvNetSpace(made.shape, len(made.classes), widths=WIDTHS)
-    samples = draw(space, REPORTED + TUNING, seed=0)
-    samples = samples[REPORTED:] if tuning else samples[:REPORTED]
-    results.once("truth's recipe", lambda: {"recipe": repr(TRUTH), "images": len(real)})
+    samples = draw(space, networks + TUNING, seed=0)
+    samples = samples[networks:] if tuning else samples[:networks]
+    results.once("truth's recipe", lambda: {"recipe": repr(truth), "images": len(real)})
 
-    arms = {"truth": (real, TRUTH, validation, *([] if tuning else [test]))}
-    arms |= {name: (*arm, validation) for name, arm in proxies(made, data, real).items()}
+    arms = {"truth": (real, truth, validation, *([] if tuning else [test]))}
+    arms |= {
+        name: (*arm, validation) for name, arm in proxies(made, data, real, truth, steps).items()
+    }
     rows: dict[str, list[Any]] = {name: [] for name in arms}
     for name, arm in arms.items():
         for sample in samples:
@@ -112,13 +121,13 @@ def main(data: Path, tuning: bool, only: str) -> None:
         if all(own) and all(truths):
             check = ProxyCheck(
                 tuple(
-                    replace(_trial(sample, row), real=_trial(sample, truth))
-                    for sample, row, truth in zip(samples, own, truths, strict=True)
+                    replace(_trial(sample, row), real=_trial(sample, true))
+                    for sample, row, true in zip(samples, own, truths, strict=True)
                 )
             )
             print(f"{name}: {check}")
             if name == "condensed" and not tuning:
-                check.plot(HERE.parent / "docs" / "search.png")
+                check.plot(HERE.parent / "docs" / f"{stem}.png")
 
 
 def _trial(sample: dict[str, Any], row: dict[str, Any]) -> Trial:

@@ -1,7 +1,9 @@
 """Architecture search, in the real NNI. No test may open a socket."""
 
 import json
+import os
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
@@ -12,6 +14,7 @@ from torch import nn
 
 import dctoolkit
 from dctoolkit import DataError, DCToolkitError, OptionError, Recipe
+from dctoolkit.labels.learned import LearnedLabels
 
 needs("nni")
 
@@ -77,6 +80,9 @@ def files(tmp_path_factory):
     soft = dctoolkit.compress("digits", "sre2l", teacher_epochs=4, **options)
     sets = {"plain": soft.with_hard_labels(), "soft": soft, "stored": dctoolkit.relabel(soft, 5)}
     sets["packed"] = dctoolkit.compress("digits", "dm", factor=2, **options)
+    sets["coded"] = sets["plain"].within(2900)
+    smoothed = 0.8 * torch.eye(10)[soft.labels] + 0.02
+    sets["learned"] = replace(soft, labeller=LearnedLabels(probabilities=smoothed))
     for name, made in sets.items():
         made.save(folder / name)
     return folder
@@ -86,7 +92,7 @@ def small_space():
     return ConvNetSpace((1, 8, 8), 10, depths=(1, 2, 4), widths=(4, 8))
 
 
-@pytest.mark.parametrize("kind", ["plain", "packed", "soft", "stored"])
+@pytest.mark.parametrize("kind", ["plain", "packed", "soft", "stored", "coded", "learned"])
 def test_the_evaluator_drops_into_a_users_experiment(files, kind):
     evaluator = proxy_evaluator(
         files / kind, recipe=replace(SHORT, augmentation=dctoolkit.Augmentation(()))
@@ -172,7 +178,7 @@ def test_nnis_own_nas_bench_201(make_folder, tmp_path):
     assert trials.winner()(torch.zeros(2, 3, 8, 8)).shape == (2, 2)
 
 
-@pytest.mark.parametrize("kind", ["packed", "soft", "stored"])
+@pytest.mark.parametrize("kind", ["packed", "soft", "stored", "learned"])
 def test_darts(files, kind, tmp_path):
     training, validation = one_shot_loaders(files / kind, batch=32)
     evaluator = pl.Classification(
@@ -261,11 +267,102 @@ def test_the_interval_covers_the_true_correlation():
     assert 0.92 <= covered / 300 <= 0.99
 
 
-def test_a_proxy_check(files, tmp_path):
-    check = check_proxy(
-        small_space(), files / "plain", candidates=9, recipe=SHORT, real_recipe=REAL
-    )
-    assert 4 <= len(check.trials) < 9  # depth 4 with pooling cannot be built
-    assert check.spearman > 0.3
+class Window(nn.Module):
+    def __init__(self, pixels):
+        super().__init__()
+        central = [28, 36, 27, 35, 20, 43, 21, 42, 26, 37, 19, 44, 29, 34, 18, 45]
+        self.kept = (central + [n for n in range(64) if n not in central])[:pixels]
+        self.head = nn.Linear(pixels, 10)
+
+    def forward(self, x):
+        return self.head(x.flatten(1)[:, self.kept])
+
+
+class Windows(ModelSpace):
+    """The more pixels that a candidate sees, the better it is. One cannot be trained at all."""
+
+    def __init__(self):
+        super().__init__()
+        windows = {str(pixels): Window(pixels) for pixels in (1, 2, 3, 5, 8, 12, 20, 64)}
+        self.window = LayerChoice(windows | {"crash": nn.Linear(3, 3)}, label="pixels")
+
+    def forward(self, x):
+        return self.window(x)
+
+
+@pytest.fixture(scope="module")
+def honest(tmp_path_factory):
+    pick("digits", ipc=10, holdout=0.2).save(path := tmp_path_factory.mktemp("honest") / "set")
+    return path
+
+
+QUICK = replace(SHORT, epochs=9, lr=0.05)
+CHECKED = {"candidates": 9, "recipe": QUICK, "real_recipe": replace(QUICK, epochs=2)}
+
+
+def test_a_good_proxy_is_found_to_rank_well(honest, tmp_path):
+    check = check_proxy(Windows(), honest, **CHECKED)
+    assert len(check.trials) == len(check.early_stopping.trials) == 8
+    assert check.spearman > 0.9  # of the 40,320 orders of eight, one in 440 does that
+    assert check.regret(2) == 0
     check.plot(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_misleading_proxy_is_found_out_and_early_stopping_is_trusted(honest, tmp_path):
+    made = dctoolkit.load(honest)
+    replace(made, labels=made.labels.roll(10)).save(tmp_path / "wrong")
+    check = check_proxy(Windows(), tmp_path / "wrong", **CHECKED)
+    assert check.spearman < 0 < 0.9 < check.early_stopping.spearman
+    assert str(check).endswith("Trust proxy='early stopping'.")
+    assert ProxyCheck(check.trials, ProxyCheck(check.trials)).trusted is None
+    trials = search(Windows(), tmp_path / "wrong", proxy=check.trusted, recipe=QUICK)
+    assert trials[0].sample["pixels"] in ("20", "64")
+
+
+def test_early_stopping_sees_as_many_images_as_the_proxy(honest, monkeypatch):
+    seen, forward = [], Window.forward
+    monkeypatch.setattr(
+        Window,
+        "forward",
+        lambda self, x: (seen.append(len(x) * self.training), forward(self, x))[1],
+    )
+    totals = []
+    for proxy in ("condensed", "early stopping"):
+        seen.clear()
+        search(Windows(), honest, proxy=proxy, recipe=replace(QUICK, batch=256))
+        totals.append(sum(seen))
+    assert totals[0] == 8 * 900 == pytest.approx(totals[1], rel=0.03)
+
+
+def test_halving_finds_the_best_for_a_third_of_the_training(honest, monkeypatch):
+    fit, epochs = dctoolkit.fit, []
+    monkeypatch.setattr(
+        dctoolkit, "fit", lambda *args, **more: (epochs.append(args[2].epochs), fit(*args, **more))
+    )
+    trials = search(
+        Windows(), honest, strategy="grid", halving=True, recipe=replace(QUICK, epochs=27)
+    )
+    assert sum(epochs) == pytest.approx(9 * 27 / 3)
+    assert [round(1 / trial.share) for trial in trials] == [1, 3, 3] + [9] * 6
+    assert trials[0].sample["pixels"] in ("20", "64")
+    assert trials[-1].error
+
+
+@pytest.mark.parametrize("strategy", ["random", "evolution"])
+def test_two_workers_share_the_trials_and_find_the_same(files, strategy, tmp_path, monkeypatch):
+    score, options = Proxy.score, {"strategy": strategy, "trials": 9, "recipe": SHORT}
+    alone = search(small_space(), files / "plain", **options)
+
+    def signed(*arguments):
+        (tmp_path / f"{os.getpid()}.worker").touch()
+        for _ in range(500):  # so that one cannot take them all
+            time.sleep(0.01 * (len(list(tmp_path.glob("*.worker"))) < 2))
+        return score(*arguments)
+
+    monkeypatch.setattr(Proxy, "score", signed)
+    shared = search(small_space(), files / "plain", workers=2, log=tmp_path / "log", **options)
+    assert [(t.sample, t.score) for t in shared] == [(t.sample, t.score) for t in alone]
+    assert len(list(tmp_path.glob("*.worker"))) >= 2
+    monkeypatch.setattr(Proxy, "score", None)  # both workers' trials are in the log
+    assert search(small_space(), files / "plain", log=tmp_path / "log", **options) == shared

@@ -11,9 +11,9 @@ from nni.mutable import MutableDict
 from nni.nas.nn.pytorch import ModelSpace
 from scipy import stats
 
-from dctoolkit import DCToolkitError, OptionError, Progress, Recipe
-from dctoolkit_nni.proxy import REAL_RECIPE, Location, proxy_recipe
-from dctoolkit_nni.study import study
+from dctoolkit import DCToolkitError, OptionError, Recipe
+from dctoolkit_nni.proxy import CONDENSED, EARLY_STOPPING, REAL_RECIPE, Location
+from dctoolkit_nni.study import Training, study
 from dctoolkit_nni.trial_log import Trial
 
 _FEWEST = 4
@@ -24,6 +24,8 @@ class ProxyCheck:
     """Candidates that were trained both ways. One that failed only one way ranks last there."""
 
     trials: tuple[Trial, ...]
+    early_stopping: "ProxyCheck | None" = None
+    """The same candidates, with as short a run on the real data in place of the set."""
 
     @cached_property
     def _scores(self) -> Any:
@@ -57,13 +59,32 @@ class ProxyCheck:
         real = sum(trial.real.seconds for trial in self.trials if trial.real)
         return sum(trial.seconds for trial in self.trials), real
 
+    @property
+    def trusted(self) -> str | None:
+        """The better `proxy` for `search`; None if neither clearly beats a random order."""
+        rivals = {EARLY_STOPPING: self.early_stopping, CONDENSED: self}
+        clear = {name: c.spearman for name, c in rivals.items() if c and c.interval[0] > 0}
+        return max(clear, key=clear.__getitem__, default=None)
+
     def __str__(self) -> str:
         (low, high), (proxy, real) = self.interval, self.seconds
-        return (
+        text = (
             f"Over {len(self.trials)} candidates the rank correlation is {self.spearman:.2f} "
             f"(95%: {low:.2f} to {high:.2f}). The proxy's pick loses {self.regret():.1f} points, "
             f"and the best of its top three {self.regret(3):.1f}. "
             f"It took {proxy:.0f} s, against {real:.0f} s on the real data."
+        )
+        if (rival := self.early_stopping) is None:
+            return text
+        verdict = "Neither clearly beats a random order; check more candidates, or train longer."
+        if self.trusted:
+            apart = low > rival.spearman or rival.interval[0] > self.spearman
+            close = "" if apart else ", though the two are close"
+            verdict = f"Trust proxy={self.trusted!r}{close}."
+        return (
+            f"{text}\nEarly stopping on the real data has {rival.spearman:.2f} "
+            f"(95%: {rival.interval[0]:.2f} to {rival.interval[1]:.2f}), and its pick loses "
+            f"{rival.regret():.1f} points. It took {rival.seconds[0]:.0f} s.\n{verdict}"
         )
 
     def plot(self, path: Location) -> None:
@@ -94,31 +115,35 @@ def check_proxy(
     log: Location | None = None,
     seed: int = 0,
     device: str | None = None,
+    workers: int | None = None,
     progress: bool = True,
 ) -> ProxyCheck:
-    """Train random candidates both on the set in `file` and on the real data, and compare.
+    """Rank random candidates on the set, by early stopping, and by training on the real data.
 
     The arguments are those of `search`, and a stopped check goes on in the same way.
+
+    Example:
+        >>> check = check_proxy(space, "proxy.safetensors", candidates=24)
+        >>> trials = search(space, "proxy.safetensors", proxy=check.trusted or "condensed")
     """
     if candidates < _FEWEST:
         raise OptionError(f"a check needs {_FEWEST} candidates or more, not {candidates}")
-    with (
-        study(space, file, validation, train, log, seed, device) as own,
-        Progress(progress) as display,
-    ):
-        own.proxy.real_images()
-        chosen, samples = recipe or proxy_recipe(own.proxy.condensed), draw(space, candidates, seed)
-        trials = []
-        for place, sample in enumerate(samples):
-            display.update("Training each candidate twice", place / len(samples))
-            trial = replace(own.on_proxy(sample, chosen), real=own.on_real(sample, real_recipe))
-            # Candidates that cannot be trained at all would agree for nothing.
-            if not (trial.error and trial.real and trial.real.error):
-                trials.append(trial)
-    if len(trials) < _FEWEST:
-        cause = f"; the last failed with {trial.error}" if trial.error else ""
-        raise DCToolkitError(f"only {len(trials)} different candidates could be trained{cause}")
-    return ProxyCheck(tuple(trials))
+    with study(space, file, validation, train, log, seed, device, workers, progress) as own:
+        trainings = {
+            "Training on the set": own.cheap(CONDENSED, recipe, real_recipe),
+            "Stopping early": own.cheap(EARLY_STOPPING, recipe, real_recipe),
+            "Training on real data": Training(real_recipe, real=True),
+        }
+        samples = draw(space, candidates, seed)
+        columns = [own.run(samples, training, stage) for stage, training in trainings.items()]
+    # Candidates that cannot be trained at all would agree for nothing.
+    rows = [row for row in zip(*columns, strict=True) if not (row[0].error and row[2].error)]
+    if len(rows) < _FEWEST:
+        errors = [trial.error for trial in columns[0] if trial.error]
+        cause = f"; the last failed with {errors[-1]}" if errors else ""
+        raise DCToolkitError(f"only {len(rows)} different candidates could be trained{cause}")
+    on_set, early = (tuple(replace(row[n], real=row[2]) for row in rows) for n in (0, 1))
+    return ProxyCheck(on_set, ProxyCheck(early))
 
 
 def draw(space: ModelSpace, count: int, seed: int) -> list[dict[str, Any]]:

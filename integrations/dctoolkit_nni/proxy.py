@@ -13,6 +13,9 @@ from dctoolkit import Augmentation, CondensedSet, DataError, Images, Recipe
 
 Location = str | os.PathLike[str]
 
+CONDENSED, EARLY_STOPPING = "condensed", "early stopping"
+"""The two cheap stand-ins for training on the real data."""
+
 FAILED = -1.0
 """The score of a candidate that crashes or diverges. NNI would rank a NaN first."""
 
@@ -38,6 +41,17 @@ def proxy_recipe(condensed: CondensedSet, steps: int = _STEPS) -> Recipe:
     """
     recipe = replace(REAL_RECIPE, batch=_BATCH, lr=_LR, augmentation=None)
     return replace(recipe, epochs=steps / recipe.batches(len(condensed)))
+
+
+def stopped_early(recipe: Recipe, condensed: int, real: int, real_recipe: Recipe) -> Recipe:
+    """A proxy's whole short schedule, for as many images, on real ones that seldom repeat.
+
+    That ranks better than the real recipe cut off, whose rate would still be rising.
+    """
+    batch = round(condensed / recipe.batches(condensed))  # a small set cannot fill its batches
+    short = replace(recipe, batch=batch, augmentation=real_recipe.augmentation)
+    epochs = recipe.steps(condensed) / short.batches(real)
+    return replace(short, epochs=epochs, warmup=recipe.warmup * epochs / recipe.epochs)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,6 +1,5 @@
 """Our own record of finished trials. NNI's `resume` fails on current torch, and loses trials."""
 
-import hashlib
 import json
 import os
 import time
@@ -12,8 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-import dctoolkit
-from dctoolkit import OptionError
+from dctoolkit import OptionError, cache_entry
 from dctoolkit_nni.proxy import FAILED, Location
 
 
@@ -27,13 +25,16 @@ class Trial:
     error: str | None = None
     real: "Trial | None" = None
     """The same candidate trained on the real data, if it was."""
+    share: float = 1.0
+    """How much of the recipe it was trained for. Successive halving stops poor candidates early."""
 
 
 class TrialLog:
     """One line of JSON for each trial, under a first line that says which search it is of."""
 
     def __init__(self, path: Path, identity: Mapping[str, str]) -> None:
-        self._path, self._rows = path, {}
+        self._path = path
+        self.rows: dict[tuple[str, str], Any] = {}
         data = path.read_bytes() if path.exists() else b""
         whole = data[: data.rfind(b"\n") + 1]  # a killed search may leave half a line
         if not data:
@@ -41,7 +42,7 @@ class TrialLog:
         try:
             header, *rows = map(json.loads, whole.splitlines())
             changed = [key for key in identity if header[key] != identity[key]]
-            self._rows = {(row["training"], row["sample"]): row["result"] for row in rows}
+            self.rows = {(row["training"], row["sample"]): row["result"] for row in rows}
         except (ValueError, LookupError, TypeError) as error:
             raise OptionError(f"{path} is not a trial log; name another") from error
         if changed:
@@ -50,32 +51,38 @@ class TrialLog:
             )
         os.truncate(path, len(whole))
 
-    def trial(self, sample: dict[str, Any], training: str, run: Callable[[], float]) -> Trial:
-        """The logged result of this candidate under this training, or else that of `run`."""
-        key = training, json.dumps(sample, sort_keys=True, default=repr)
-        if key not in self._rows:
-            began = time.monotonic()
-            try:
-                result: dict[str, Any] = {"score": run()}
-            except Exception as error:  # a candidate is any code
-                result = {"score": FAILED, "error": f"{type(error).__name__}: {error}"}
-            self._rows[key] = result | {"seconds": time.monotonic() - began}
-            self._append({"training": key[0], "sample": key[1], "result": self._rows[key]})
-        return Trial(sample=sample, **self._rows[key])
+    def find(self, sample: dict[str, Any], training: str) -> Trial | None:
+        result = self.rows.get(_key(sample, training))
+        return result and Trial(sample=sample, **result)
+
+    def record(self, sample: dict[str, Any], training: str, run: Callable[[], float]) -> None:
+        """Run a trial and write it down at once. Any worker may call this."""
+        began, key = time.monotonic(), _key(sample, training)
+        try:
+            result: dict[str, Any] = {"score": run()}
+        except Exception as error:  # a candidate is any code
+            result = {"score": FAILED, "error": f"{type(error).__name__}: {error}"}
+        self.rows[key] = result | {"seconds": time.monotonic() - began}
+        self._append({"training": key[0], "sample": key[1], "result": self.rows[key]})
 
     def _append(self, row: Mapping[str, Any]) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
+        with _lock(self._path, "writing"), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
+
+
+def _key(sample: dict[str, Any], training: str) -> tuple[str, str]:
+    return training, json.dumps(sample, sort_keys=True, default=repr)
+
+
+def _lock(path: Path, purpose: str) -> FileLock:
+    return FileLock(cache_entry("searches", str(path.resolve()), purpose, suffix=".lock"))
 
 
 @contextmanager
 def opened(location: Location | None, identity: Mapping[str, str]) -> Iterator[TrialLog]:
     """A named log is kept. The default one is in the cache, and only until its search ends."""
-    name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
-    folder = dctoolkit.cache_folder() / "searches"
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}.jsonl" if location is None else Path(location).expanduser()
-    lock = FileLock(folder / f"{hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]}.lock")
+    path = Path(location or cache_entry("searches", identity, suffix=".jsonl")).expanduser()
+    lock = _lock(path, "searching")
     try:
         lock.acquire(timeout=0)
     except Timeout as error:
