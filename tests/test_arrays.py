@@ -18,7 +18,7 @@ from torch.utils.data import Subset, TensorDataset
 import dctoolkit
 from dctoolkit import DataError, OptionError
 from dctoolkit.data import arrays
-from dctoolkit.data.readers.array_files import parse_idx
+from dctoolkit.data.readers.idx import parse_idx
 from dctoolkit.data.sources import open_source
 from dctoolkit.data.split import Request
 

@@ -21,7 +21,7 @@ def decoded(tmp_path, image, name, size=None, **save):
     """The pixels of one file, as height × width × channels."""
     (tmp_path / name / "a").mkdir(parents=True)
     image.save(tmp_path / name / "a" / name, **save)
-    return read(tmp_path / name, size=size).pixels[0].permute(1, 2, 0).numpy().astype(int)
+    return read(tmp_path / name, size=size, min_classes=1).pixels[0].permute(1, 2, 0).numpy().astype(int)
 
 
 @pytest.mark.parametrize("held_out", ["test", "val", "Validation"])

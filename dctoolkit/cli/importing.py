@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import dctoolkit
-from dctoolkit.cli import flags
+from dctoolkit.cli import data_flags, flags
 from dctoolkit.utils.progress import printable
 from dctoolkit.utils.units import format_shape
 
@@ -23,7 +23,7 @@ def _numbers(text: str) -> tuple[float, ...]:
 @click.option("--index", type=int, help="Which set, of several in one file.  [default: 0]")
 @click.option(
     "--values",
-    type=click.Choice(["auto", "plain", "normalised"]),
+    type=click.Choice(["auto", "plain", "normalised", "whitened"]),
     help="What floats are.  [default: plain if they lie in DATA's range]",
 )
 @click.option(
@@ -31,7 +31,13 @@ def _numbers(text: str) -> tuple[float, ...]:
 )
 @click.option("--std", type=_numbers, metavar="R,G,B", help="The deviations that go with it.")
 @click.option("--factor", type=int, help="Each image is a grid of F×F tiles.  [default: 1]")
+@click.option(
+    "--numbers",
+    type=click.Choice(["auto", "names", "positions"]),
+    help="What class numbers are, if DATA's classes are named by numbers too.",
+)
 @flags.augment
+@data_flags.reading
 @click.option("--force", is_flag=True, help="Replace the output if it exists.")
 def import_(path: Path, data: str, output: Path | None, force: bool, **options: Any) -> None:
     """Bring in a SET that other code made from DATA, to evaluate it like any other.

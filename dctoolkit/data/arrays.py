@@ -10,7 +10,10 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import DTypeLike, NDArray
 
-from dctoolkit.data.split import Label, Range, Request, Split
+from dctoolkit.data.class_names import Classes, checked_labels, number_classes
+from dctoolkit.data.decode import too_long
+from dctoolkit.data.scale import FAINT, PixelRules, Survey, other_scale, to_bytes
+from dctoolkit.data.split import Range, Request, Size, Split
 from dctoolkit.errors import DataError
 from dctoolkit.utils import limits
 from dctoolkit.utils.storage import cache_folder
@@ -19,50 +22,44 @@ _IN_MEMORY_BYTES = 2**29
 _CHUNK_VALUES = 2**22
 
 
-def read_array(
-    images: NDArray[Any], labels: Sequence[Any], request: Request, names: Sequence[str] = ()
-) -> Split:
-    """Bring a batch of images of one size to bytes. `names` name the integer labels, if known."""
-    if len(images) != len(labels) or not len(images):
-        raise DataError(f"there are {len(images):,} images and {len(labels):,} labels")
-    images = channels_first(images)
-    size = request.size or images.shape[2:]
+def sample_classes(labels: Sequence[Any], names: Sequence[str] = ()) -> Classes:
+    """`names` name the integer labels, if known."""
+    return number_classes(checked_labels(labels, "sample {}".format), names)
+
+
+def read_array(images: NDArray[Any], classes: Classes, request: Request) -> Split:
+    """Fit a batch of images to the size wanted, and bring them to bytes."""
+    if len(images) != len(classes.numbers) or not len(images):
+        raise DataError(f"there are {len(images):,} images and {len(classes.numbers):,} labels")
+    return to_split(channels_first(images), classes, request)
+
+
+def to_split(images: NDArray[Any], classes: Classes, request: Request) -> Split:
+    """`images` have their channels first."""
+    size, channels = request.size or images.shape[2:], images.shape[1]
     limits.check_size(size, len(images))
-    return to_split(images, labels, size, request, names)
+    request.check_classes(classes.names, channels * size[0] * size[1])
 
-
-def to_split(
-    images: NDArray[Any],
-    labels: Sequence[Any],
-    size: tuple[int, int],
-    request: Request,
-    names: Sequence[str],
-) -> Split:
-    """Fit channels-first images to `size`, quantise them, and number their labels."""
-    given = [_plain_label(label, index) for index, label in enumerate(labels)]
-    if len({type(label) for label in given}) > 1:
-        raise DataError("the labels mix numbers and text")
-    values = sorted(set(given))
-    limits.check_set(len(values), request.ipc, images.shape[1] * size[0] * size[1])
-
-    span = _byte_range(images, request.range)
-    low, high = (np.array(ends, np.float32)[:, None, None] for ends in span)
-    pixels = allocate((len(images), images.shape[1], *size), np.uint8)
+    if images.dtype.kind == "f":
+        rules, span = request.rules or PixelRules(), _float_range(images, request)
+        low, high = (np.array(ends, np.float32)[:, None, None] for ends in span)
+    else:
+        rules, low, high, top = _integer_scale(images, request.rules)
+        span = (low / top,) * channels, (high / top,) * channels
+    pixels = allocate((len(images), channels, *size), np.uint8)
     for rows in _chunks(images):
         chunk = images[rows]
-        if chunk.dtype != np.uint8 or chunk.shape[2:] != size:
-            chunk = ((fit(chunk, size) - low) / (high - low) * 255).round().clip(0, 255)
+        if chunk.dtype != np.uint8 or chunk.shape[2:] != size or high != 255:
+            chunk = to_bytes(fit(chunk, size, rules), low, high)
         pixels[rows] = chunk
-
-    numbers = {value: number for number, value in enumerate(values)}
-    named = len(set(names)) == len(names) and all(v in range(len(names)) for v in values)
     return Split(
         pixels=torch.from_numpy(pixels),
-        labels=torch.tensor([numbers[label] for label in given]),
-        classes=tuple(str(names[int(value)] if named else value) for value in values),
-        values=tuple(values),
-        named=named or isinstance(values[0], str),
-        range=span if images.dtype.kind == "f" else None,
+        labels=torch.tensor(classes.numbers),
+        classes=classes.names,
+        values=classes.values,
+        named=classes.named,
+        range=span,
+        rules=rules,
     )
 
 
@@ -80,16 +77,28 @@ def channels_first(images: NDArray[Any]) -> NDArray[Any]:
     )
 
 
-def fit(images: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
-    """Crop a batch to the centre with the proportions of `size`, and scale it to that."""
+def fit(images: NDArray[Any], size: Size, rules: PixelRules) -> NDArray[np.float32]:
+    """Scale a batch to cover `size` and crop its centre, or pad long images with their mean."""
     height, width = images.shape[2:]
     if (height, width) == size:
         return images.astype(np.float32)
+    if too_long((height, width), size, rules):
+        ratio = min(size[0] / height, size[1] / width)
+        rows, columns = (max(1, round(side * ratio)) for side in (height, width))
+        whole = _scaled(images, (rows, columns))
+        canvas = np.tile(whole.mean((2, 3), keepdims=True), size)
+        top, left = (size[0] - rows) // 2, (size[1] - columns) // 2
+        canvas[:, :, top : top + rows, left : left + columns] = whole
+        return canvas
     ratio = min(height / size[0], width / size[1])
     rows, columns = (max(1, round(side * ratio)) for side in size)
     top, left = (height - rows) // 2, (width - columns) // 2
-    centre = images[:, :, top : top + rows, left : left + columns].astype(np.float32)
-    return F.interpolate(torch.from_numpy(centre), size, mode="bilinear", antialias=True).numpy()
+    return _scaled(images[:, :, top : top + rows, left : left + columns], size)
+
+
+def _scaled(images: NDArray[Any], size: Size) -> NDArray[np.float32]:
+    floats = torch.from_numpy(images.astype(np.float32))
+    return F.interpolate(floats, size, mode="bilinear", antialias=True).numpy()
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -101,11 +110,27 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return np.memmap(file, np.dtype(dtype), "w+", shape=shape)
 
 
-def _byte_range(images: NDArray[Any], wanted: Range | None) -> Range:
-    """The values that bytes 0 and 255 stand for."""
-    channels = images.shape[1]
-    if images.dtype == np.uint8:
-        return (0.0,) * channels, (255.0,) * channels
+def _integer_scale(
+    images: NDArray[Any], given: PixelRules | None
+) -> tuple[PixelRules, Any, Any, int]:
+    """The rules, the values for bytes 0 and 255, and the value that a user's floats call 1."""
+    if images.dtype.kind == "b":
+        return given or PixelRules(), 0, 1, 1
+    survey, words = Survey(), images.dtype.str[1:] == "u2"
+    deep = words or images.min() < 0 or images.max() > 255
+    for rows in _chunks(images):
+        if deep:
+            survey.see_deep(images[rows])
+        elif survey.brightest <= FAINT:
+            survey.see_bytes(images[rows])
+    rules = survey.rules(given)
+    low, high = (rules.levels or (0, 65535)) if deep else (0, rules.brightest)
+    return rules, low, high, 65535 if words else 1 if deep else 255
+
+
+def _float_range(images: NDArray[Any], request: Request) -> Range:
+    """0 to 1 for images that fill a fair part of it, and otherwise their own extremes."""
+    channels, survey = images.shape[1], Survey()
     low, high = np.full(channels, np.inf), np.full(channels, -np.inf)
     for rows in _chunks(images):
         finite = np.isfinite(images[rows]).all((1, 2, 3))
@@ -113,17 +138,18 @@ def _byte_range(images: NDArray[Any], wanted: Range | None) -> Range:
             raise DataError(f"sample {rows.start + finite.argmin()} has NaN or infinite pixels")
         low = np.minimum(low, images[rows].min((0, 2, 3)))
         high = np.maximum(high, images[rows].max((0, 2, 3)))
+        survey.see_deep(images[rows])
 
-    if images.dtype.kind != "f":
-        top = {"b1": 1, "u2": 65535}.get(images.dtype.str[1:], 255)
-        if low.min() < 0 or high.max() > top:
-            raise DataError(f"{images.dtype} pixels must lie in 0 to {top}; convert them to floats")
-        return (0.0,) * channels, (float(top),) * channels
-    if wanted is not None and len(wanted[0]) == channels:
-        _check_same_space(low, high, wanted)
-        return wanted
+    if request.range is not None and len(request.range[0]) == channels:
+        _check_same_space(low, high, request.range)
+        return request.range
+    current = (request.rules or PixelRules()).version > 1
+    if current:
+        survey.refuse_outliers()
     if low.min() >= -1e-4 and high.max() <= 1 + 1e-4:
-        return (0.0,) * channels, (1.0,) * channels
+        faint = current and 0 < high.max() - low.min() < 1 / 4
+        start, end = (float(low.min()), float(high.max())) if faint else (0.0, 1.0)
+        return (start,) * channels, (end,) * channels
     return tuple(low.tolist()), tuple(np.where(high > low, high, low + 1).tolist())
 
 
@@ -133,25 +159,11 @@ def _check_same_space(low: NDArray[Any], high: NDArray[Any], wanted: Range) -> N
     slack = (end - start) / 4
     outside = (low < start - slack).any() or (high > end + slack).any()
     shrunk = low.min() >= 0 and high.max() <= 1 and (start.min() < -0.5 or end.max() > 2)
-    if outside or shrunk:
-        raise DataError(
-            f"these images run from {low.min():.3g} to {high.max():.3g} but the set's run from "
-            f"{start.min():.3g} to {end.max():.3g}; give both the same transform"
-        )
+    faint = 0 < high.max() - low.min() < (end - start).min() / 16
+    if outside or shrunk or faint:
+        raise other_scale(low.min(), high.max(), start.min(), end.max())
 
 
 def _chunks(images: NDArray[Any]) -> list[slice]:
     step = max(1, _CHUNK_VALUES // images[0].size)
     return [slice(start, start + step) for start in range(0, len(images), step)]
-
-
-def _plain_label(label: Any, index: int) -> Label:
-    if hasattr(label, "item") and math.prod(label.shape) == 1:
-        label = label.item()
-    if isinstance(label, bytes):
-        label = label.decode(errors="replace")
-    if isinstance(label, str):
-        return str(label)
-    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
-        return int(label)
-    raise DataError(f"the label of sample {index} must be one integer or a string, not {label!r}")

@@ -4,9 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
+from dctoolkit.data.copies import first_copies
 from dctoolkit.data.split import Split
-from dctoolkit.errors import DataError
 from dctoolkit.images.store import Images, digest, measure
 from dctoolkit.utils.seeding import generator
 
@@ -18,16 +19,9 @@ class TrainingData:
     fingerprint: str
 
 
-def cut(split: Split, holdout: float, min_classes: int = 2) -> TrainingData:
+def cut(split: Split, holdout: float) -> TrainingData:
     """Hold out a share of each class. The choice depends on no seed, so all runs share it."""
-    if len(split.classes) < min_classes:
-        raise DataError(f"the data has only one class, {split.classes[0]!r}; it needs two or more")
-    held = torch.zeros(len(split.labels), dtype=torch.bool)
-    if holdout:
-        stream = generator("holdout")
-        for members in split.labels.argsort(stable=True).split(split.labels.bincount().tolist()):
-            count = min(round(holdout * len(members)), len(members) - 1)
-            held[members[torch.randperm(len(members), generator=stream)[:count]]] = True
+    held = _choose(split, holdout) if holdout else torch.zeros(len(split.labels), dtype=torch.bool)
     rows, channels = torch.arange(len(held)), split.pixels.shape[1]
     everything = Images(
         pixels=split.pixels,
@@ -44,6 +38,22 @@ def cut(split: Split, holdout: float, min_classes: int = 2) -> TrainingData:
         validation=everything.subset(rows[held]),
         fingerprint=fingerprint(split),
     )
+
+
+def _choose(split: Split, holdout: float) -> Tensor:
+    """Draw among the different images; each copy then goes where its original went."""
+    labels, rows = split.labels, torch.arange(len(split.labels))
+    original = first_copies((split.pixels, rows)) if split.rules.version > 1 else rows
+    held, stream = torch.zeros(len(rows), dtype=torch.bool), generator("holdout")
+    classes = labels.argsort(stable=True).split(labels.bincount().tolist())
+    for members in classes:
+        different = members[original[members] == members]
+        count = max(0, min(round(holdout * len(different)), len(different) - 1))
+        held[different[torch.randperm(len(different), generator=stream)[:count]]] = True
+    for members in classes:
+        if held[original[members]].all():  # its images are all copies of another class's
+            held[original[members[0]]] = False
+    return held[original]
 
 
 def fingerprint(split: Split) -> str:

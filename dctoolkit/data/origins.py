@@ -3,6 +3,7 @@
 A condensed file is made to be shared, so it holds its source's name and fingerprint but no path.
 """
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,16 +11,25 @@ from pathlib import Path
 from dctoolkit.utils.storage import cache_folder, replacing
 
 
-def remember(fingerprint: str, location: str) -> None:
+def remember(fingerprint: str, location: str, image_folder: str | None = None) -> None:
+    entry = _entry(fingerprint).with_suffix(".json")
+    if image_folder and Path(image_folder).is_dir():
+        image_folder = str(Path(image_folder).absolute())
+    place = location, image_folder
     with suppress(OSError):  # with a read-only cache, evaluation asks for the path
-        _entry(fingerprint).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_entry(fingerprint)) as temporary:
-            temporary.write_bytes(os.fsencode(location))
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        places = [place, *(other for other in recall(fingerprint) if other != place)]
+        with replacing(entry) as temporary:
+            temporary.write_text(json.dumps(places[:8]))
 
 
-def recall(fingerprint: str) -> str | None:
-    entry = _entry(fingerprint)
-    return os.fsdecode(entry.read_bytes()) if entry.is_file() else None
+def recall(fingerprint: str) -> list[tuple[str, str | None]]:
+    """Each location with its image folder, the latest first."""
+    plain, listed = _entry(fingerprint), _entry(fingerprint).with_suffix(".json")
+    places = list(map(tuple, json.loads(listed.read_text()))) if listed.is_file() else []
+    if plain.is_file():  # as release 0.2 wrote it
+        places.append((os.fsdecode(plain.read_bytes()), None))
+    return list(dict.fromkeys(places))
 
 
 def _entry(fingerprint: str) -> Path:

@@ -1,6 +1,6 @@
 """The largest job that is accepted. Each limit lies above ImageNet's needs."""
 
-from dctoolkit.errors import OptionError
+from dctoolkit.errors import DataError, OptionError
 from dctoolkit.utils.units import format_bytes
 
 MIN_SIDE = 4
@@ -9,6 +9,18 @@ MAX_CHANNELS = 16
 MAX_CLASSES = 25_000
 MAX_IPC = 10_000
 MAX_SET_BYTES = 64 * 10**9
+MAX_PHOTO_PIXELS = 300 * 10**6
+MAX_MEMBERS = 5 * 10**6
+MAX_MEMBER_BYTES = 256 * 10**6
+MAX_UNPACKED_BYTES = 500 * 10**9
+
+
+def check_members(source: object, count: int, unpacked: int = 0) -> None:
+    """Refuse a folder or an archive while it is being listed."""
+    if count > MAX_MEMBERS:
+        raise DataError(f"{source} is past the limit of {MAX_MEMBERS:,} files")
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise DataError(f"{source} unpacks past the limit of {format_bytes(MAX_UNPACKED_BYTES)}")
 
 
 def check_size(size: tuple[int, int], images: int = 1) -> None:

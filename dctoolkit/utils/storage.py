@@ -40,10 +40,6 @@ def cache_entry(kind: str, *key: object, suffix: str = "") -> Path:
     return folder / f"{ENTRY_PREFIX}{name}{suffix}"
 
 
-def decoded_folder() -> Path:
-    return cache_folder() / "decoded"
-
-
 def downloads_folder() -> Path:
     return cache_folder() / "downloads"
 

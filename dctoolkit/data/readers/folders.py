@@ -1,106 +1,98 @@
-"""Class folders, with or without `train/` and `test/` above them."""
+"""Class folders, with splits above or below them, on disk or in an archive."""
 
-import os
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
+from collections import Counter
+from pathlib import PurePosixPath
 
-from PIL import Image
-
-from dctoolkit.data.files import read_files
-from dctoolkit.data.split import Reader, Request, Split
+from dctoolkit.data import layout
+from dctoolkit.data.class_names import one_spelling
+from dctoolkit.data.files import Entry, file_reader
+from dctoolkit.data.layout import Folder
+from dctoolkit.data.masks import refuse_masks
+from dctoolkit.data.options import ReadOptions
+from dctoolkit.data.split import Source
+from dctoolkit.data.split_names import NO_SPLITS, first_held_out
+from dctoolkit.data.trees import Tree
 from dctoolkit.errors import DataError, some
 
-# Pillow reads the last two only with a plugin. Listing them makes that an error, not a silent loss.
-EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
-)
 
-_TRAIN = ("train", "training")
-_HELD_OUT = ("test", "testing", "val", "valid", "validation")
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
-_ANNOTATIONS = "val_annotations.txt"
-
-
-def folder_readers(root: Path) -> tuple[Reader, Reader | None]:
-    """Readers for the training images and for the first held-out split that has labels."""
-    folders = {folder.name.lower(): folder for folder in _subfolders(root)}
-    train = next((folders[name] for name in _TRAIN if name in folders), None)
-    held_out = [folders[name] for name in _HELD_OUT if name in folders]
-    # `train/` with images directly inside, and no held-out split beside it, is a class of trains.
-    if train is None or not (held_out or _holds_classes(train)):
-        if nested := [folder.name for folder in held_out if _holds_classes(folder)]:
-            raise DataError(
-                f"{root} has {some(nested)}, which looks like a held-out split, but no 'train' "
-                "beside it; pass the folder that holds the class folders"
-            )
-        return partial(_read_classes, root), None
-    others = [folder for folder in folders.values() if folder != train]
-    if not held_out and (rivals := [f.name for f in others if any(_images_under(str(f)))]):
+def folder_source(
+    tree: Tree, root: Folder, options: ReadOptions, listed: tuple[list[Entry], str] | None = None
+) -> Source:
+    """`listed` are held-out images that a table labels, and their folder."""
+    as_they_are = options.split_column == NO_SPLITS
+    top, held = (root.unwrapped(), None) if as_they_are else layout.find_splits(root, tree.path)
+    if not top.filled:
         raise DataError(
-            f"{train} may be the training split, or a class like {some(rivals)}; "
-            "pass that folder itself, or rename the class"
+            f"{tree.path} has no class folders with images, and no label table; "
+            f"expected {tree.path}/<class>/<image>"
         )
-    for folder in held_out:
-        if (folder / _ANNOTATIONS).is_file():
-            return partial(_read_classes, train), partial(_read_annotated, folder)
-        if _holds_classes(folder):
-            return partial(_read_classes, train), partial(_read_classes, folder)
-    return partial(_read_classes, train), None
+    if empty := [name for name, folder in top.children.items() if not folder.count]:
+        if closed := [e for name, e in tree.listing.closed.items() if name.startswith(top.path)]:
+            raise closed[0]
+        where = tree.path / top.path
+        raise DataError(f"class folder {some(empty)} in {where} has no images; fill or remove it")
+
+    roles = {} if as_they_are else layout.roles_in_classes(top)
+    found = _labelled(tree, top)
+    train = [e for folder, own in found if roles.get(folder, "train") == "train" for e in own]
+    test, test_name = listed or ([], "")
+    if held:
+        test, test_name = [e for _, own in _labelled(tree, held) for e in own], held.path
+    elif role := first_held_out(roles.values()):
+        test = [entry for folder, own in found if roles.get(folder) == role for entry in own]
+        test_name = f"each class's {next(f.name for f in roles if roles[f] == role)}/"
+    if lacking := {e.label for _, own in found for e in own} - {e.label for e in train}:
+        raise DataError(f"class {some(sorted(lacking))} in {tree.path} has only held-out images")
+
+    notes = passed_over(tree, train + test)
+    if not roles and len(inner := layout.shared_folders(top)) > 1:
+        notes += (f"Each class joins its folders {some(inner)}.",)
+    origin = str(tree.path)
+    return Source(
+        train=file_reader(origin, top.path, tree, sorted(train)),
+        test=file_reader(origin, test_name, tree, sorted(test)) if test else None,
+        notes=notes,
+    )
 
 
-def stored_size(root: Path) -> tuple[int, int]:
-    """The height and width of the first image under a folder."""
-    for path in _images_under(str(root)):
-        with Image.open(path) as image:
-            return image.height, image.width
-    raise DataError(f"{root} has no class folders with images; expected {root}/<class>/<image>")
+def _labelled(tree: Tree, top: Folder) -> list[tuple[Folder, list[Entry]]]:
+    """The images of each folder under `top`, labelled by the class folder that it lies in."""
+    refuse_masks(top, tree.path)
+    for name, error in tree.listing.closed.items():
+        if name.startswith(top.path):
+            raise error
+    for link, target in tree.listing.links.items():
+        own = top.path + link.removeprefix(top.path).partition("/")[0] + "/"
+        inside = (
+            f"{target}/".startswith(top.path) or top.path.startswith(f"{target}/") or not target
+        )
+        if link.startswith(top.path) and inside and not f"{target}/".startswith(own):
+            raise DataError(
+                f"{tree.path / link} is a link to {target or 'the data set itself'}, which would "
+                "put other classes' images in this one; remove the link"
+            )
+    spelling = one_spelling(owner.name for owner in top.filled)
+    return [
+        (folder, [Entry(spelling[owner.name], name, name) for name in folder.images])
+        for owner in top.filled
+        for folder in owner.walk()
+    ]
 
 
-def _read_classes(root: Path, request: Request) -> Split:
-    if (root / _ANNOTATIONS).is_file():
-        return _read_annotated(root, request)
-    found = {folder.name: list(_images_under(str(folder))) for folder in _subfolders(root)}
-    if not any(found.values()):
-        raise DataError(f"{root} has no class folders with images; expected {root}/<class>/<image>")
-    if empty := [name for name, paths in found.items() if not paths]:
-        raise DataError(f"class folder {some(empty)} in {root} has no images; fill or remove it")
-    return read_files(root, ((name, p) for name, paths in found.items() for p in paths), request)
+def passed_over(tree: Tree, used: list[Entry], *read: str) -> tuple[str, ...]:
+    """A note that counts the tree's other images by folder, and its other files by kind."""
+    taken, images = {entry.key for entry in used}.union(read), set(tree.images)
+    others = [name for name in tree.listing.files if name not in taken]
+    places = Counter(name.rpartition("/")[0] + "/" for name in others if name in images)
+    kinds = Counter(PurePosixPath(n).suffix or "no extension" for n in others if n not in images)
+    parts = []
+    if places:
+        folders = some((name if name != "/" else "./" for name, _ in places.most_common()), 3)
+        parts.append(f"{counted(places.total(), 'image')} in {folders}")
+    if kinds:
+        parts.append(f"{counted(kinds.total(), 'other file')} ({some(kinds)})")
+    return (f"Passed over: {'; '.join(parts)}.",) if parts else ()
 
 
-def _read_annotated(root: Path, request: Request) -> Split:
-    """Tiny-ImageNet's validation layout: one folder of images, and a file that labels them."""
-    lines = (root / _ANNOTATIONS).read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    rows = [line.split() for line in lines if line.strip()]
-    if not rows or min(map(len, rows)) < 2:
-        raise DataError(f"each line of {root / _ANNOTATIONS} needs a file name and a class")
-    return read_files(root, ((row[1], str(root / "images" / row[0])) for row in rows), request)
-
-
-def _holds_classes(folder: Path) -> bool:
-    """Whether it has class folders, and not just one folder of unlabelled images."""
-    return any(child.name != "images" for child in _subfolders(folder))
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        return sorted(Path(e.path) for e in entries if e.is_dir() and not _is_litter(e.name))
-
-
-def _images_under(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Image files at any depth. Links are followed, but never in a circle."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if _is_litter(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _images_under(entry.path, above | {real})
-            elif entry.name.lower().endswith(EXTENSIONS):
-                yield entry.path
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

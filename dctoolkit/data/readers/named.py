@@ -1,14 +1,17 @@
 """Data sets known by name: scikit-learn's digits, and torchvision's downloads."""
 
 import re
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
-from dctoolkit.data.arrays import read_array
-from dctoolkit.data.split import Request, Source, Split
+from dctoolkit.data.arrays import read_array, sample_classes
+from dctoolkit.data.split import Reader, Request, Source, Split
 from dctoolkit.errors import DataError
-from dctoolkit.utils.storage import downloads_folder
+from dctoolkit.utils.storage import cache_entry, downloads_folder
 
 EMBEDDED = "digits"
 _TORCHVISION = {
@@ -28,7 +31,11 @@ def known_name(text: str) -> str | None:
 
 def named_source(name: str) -> Source:
     read = _read_digits if name == EMBEDDED else partial(_download, _TORCHVISION[name])
-    train, test = partial(read, True), partial(read, False)
+    side = 8 if name == EMBEDDED else 28 if "mnist" in name else 32
+    train, test = (
+        Reader(partial(read, part), lambda: ((side, side), True), "its test split" * (not part))
+        for part in (True, False)
+    )
     return Source(name=name, location=name, train=train, test=test)
 
 
@@ -39,17 +46,27 @@ def _read_digits(train: bool, request: Request) -> Split:
     digits = load_digits()
     rows = slice(None, -450) if train else slice(-450, None)
     pixels = (digits.images[rows] * (255 / 16)).round().astype(np.uint8)
-    return read_array(pixels, digits.target[rows].tolist(), request)
+    return read_array(pixels, sample_classes(digits.target[rows].tolist()), request)
 
 
 def _download(kind: str, train: bool, request: Request) -> Split:
+    data = _torchvision_set(kind, train)
+    labels = np.asarray(data.labels if kind == "SVHN" else data.targets).tolist()
+    classes = sample_classes(labels, getattr(data, "classes", ()))
+    return read_array(np.asarray(data.data), classes, request)
+
+
+def _torchvision_set(kind: str, train: bool) -> Any:
     from torchvision import datasets  # seconds to import, and most runs never need it
 
     which = {"split": "train" if train else "test"} if kind == "SVHN" else {"train": train}
+    make = partial(getattr(datasets, kind), **which)
+    with suppress(OSError, RuntimeError):  # a copy that is there already, and may not be ours
+        return make(downloads_folder())
+    folder = cache_entry("downloads", kind)
     try:
-        data = getattr(datasets, kind)(downloads_folder(), download=True, **which)
+        with FileLock(folder.with_suffix(".lock")):  # the workers of one job all come here
+            return make(folder, download=True)
     except (OSError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise DataError(f"cannot download {kind}: {cause}; pass a local copy's path") from error
-    labels = np.asarray(data.labels if kind == "SVHN" else data.targets).tolist()
-    return read_array(np.asarray(data.data), labels, request, getattr(data, "classes", ()))

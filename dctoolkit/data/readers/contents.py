@@ -1,0 +1,112 @@
+"""Decide what a folder or an archive holds: class folders, label tables, shards or arrays."""
+
+import os
+from pathlib import Path
+
+from dctoolkit.data import layout
+from dctoolkit.data.archives import ARCHIVE, Archives
+from dctoolkit.data.files import Entry, file_reader
+from dctoolkit.data.options import ReadOptions
+from dctoolkit.data.readers.folders import folder_source
+from dctoolkit.data.readers.idx import IDX_IMAGES, idx_source
+from dctoolkit.data.readers.manifest import manifest_source, manifests_in
+from dctoolkit.data.readers.numpy_files import numpy_source
+from dctoolkit.data.readers.parquet import parquet_source
+from dctoolkit.data.readers.webdataset import sidecar_kind, webdataset_source
+from dctoolkit.data.split import Source
+from dctoolkit.data.split_names import remainder, role_of, words_of
+from dctoolkit.data.tables.text import SUFFIXES
+from dctoolkit.data.trees import Tree
+from dctoolkit.errors import DataError, some
+
+_MOST_TABLES = 20  # more are captions or boxes, one file to an image
+_STORAGE = {"image", "images", "img", "imgs", "part", "batch", "shard", "chunk", "fold"}
+_ANNOTATIONS = "val_annotations.txt"
+
+
+def directory_source(path: Path, options: ReadOptions) -> Source:
+    """Loose images win over packed ones, which are often the download that they came from."""
+    if source := idx_source(path):
+        return source
+    tree = Tree(path)
+    if _has_classes(layout.build(tree.images)):
+        return tree_source(tree, options)
+    files = [path / name for name in tree.listing.files]
+    if shards := [file for file in files if file.suffix.lower() == ".parquet"]:
+        return parquet_source(path, shards, options)
+    if len(tree.images) < _MOST_TABLES:  # a few are the pictures of a README
+        if archives := [file for file in files if ARCHIVE.search(file.name)]:
+            return archives_source(path, archives, options)
+        if arrays := [file for file in files if file.suffix.lower() == ".npy"]:
+            return numpy_source(path, arrays, options)
+        if len(packed := [file for file in files if file.suffix.lower() == ".npz"]) > 1:
+            raise DataError(f"{path} holds {some(file.name for file in packed)}; pass one of them")
+        if packed:
+            return numpy_source(packed[0], [], options)
+        if len(inner := {file.parent for file in files if IDX_IMAGES.fullmatch(file.name)}) == 1:
+            return directory_source(inner.pop(), options)
+    return tree_source(tree, options)
+
+
+def archives_source(path: Path, archives: list[Path], options: ReadOptions) -> Source:
+    """Several archives are read as if each were unpacked into a folder of its name."""
+    root = path if path.is_dir() else Path(os.path.commonpath([a.parent for a in archives]))
+    names = {ARCHIVE.sub("", archive.relative_to(root).as_posix()): archive for archive in archives}
+    tree = Archives(path, names if len(archives) > 1 else {"": archives[0]})
+    packed = (".parquet", ".npz", ".npy", "-ubyte", "-ubyte.gz")
+    inner = [n for n in tree.listing.files if ARCHIVE.search(n) or n.endswith(packed)]
+    if inner and not tree.images:
+        raise DataError(f"{path} holds {some(inner)}, and no image files; unpack it first")
+    return tree_source(tree, options)
+
+
+def tree_source(tree: Tree, options: ReadOptions) -> Source:
+    root = layout.build(tree.images, tree.listing.folders)
+    classes = _has_classes(root)
+    kind = sidecar_kind(tree)
+    if kind == ".cls" or (kind and not classes):
+        return webdataset_source(tree, kind, options)
+    annotations = [name for name in tree.listing.files if name.endswith(_ANNOTATIONS)]
+    if annotations:
+        return _tiny_imagenet(tree, root, annotations[0], options)
+    if not classes or options.label_column or options.image_column or options.image_folder:
+        tables = [name for name in tree.listing.files if name.lower().endswith(SUFFIXES)]
+        if len(tables) > _MOST_TABLES:
+            tables = [name for name in tables if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
+        if manifests := manifests_in(tree, tables[:_MOST_TABLES], options):
+            return manifest_source(tree.path, manifests, options)
+    return folder_source(tree, root, options)
+
+
+def _has_classes(root: layout.Folder) -> bool:
+    """Whether images lie in two or more folders that are not just named for storing them."""
+    for folder in root.walk():
+        names = [child.name for child in folder.filled]
+        splits = [name for name in names if role_of(name) and role_of(name) != "train"]
+        kept = [n for n in names if (remainder(n) or n.isdigit()) and not _is_storage(n)]
+        kept = [n for n in kept if not (splits and role_of(n))]
+        lone_train = not splits and any(role_of(name) for name in names)
+        if len(kept) + (lone_train and len(kept) < len(names)) > 1:
+            return True
+    return False
+
+
+def _is_storage(name: str) -> bool:
+    """`images_001` and `HAM10000_images_part_1`, but not `cat_images`."""
+    words = words_of(name)
+    return not _STORAGE.isdisjoint(words) and words[-1].isdigit()
+
+
+def _tiny_imagenet(tree: Tree, root: layout.Folder, table: str, options: ReadOptions) -> Source:
+    """Its validation images lie in one folder, beside a file of names, classes and boxes."""
+    folder = table.removesuffix(_ANNOTATIONS)
+    lines = tree.read(table).decode("utf-8-sig", "replace").splitlines()
+    rows = [line.split() for line in lines if line.strip()]
+    if not rows or min(map(len, rows)) < 2:
+        raise DataError(f"each line of {tree.path / table} needs a file name and a class")
+    names = [f"{folder}images/{row[0]}" for row in rows]
+    entries = sorted(Entry(row[1], name, name) for row, name in zip(rows, names, strict=True))
+    reader = file_reader(str(tree.path), folder, tree, entries)
+    if all(name.startswith(folder) for name in tree.images):
+        return Source(train=reader)
+    return folder_source(tree, root, options, (entries, folder) if tree.has(names[0]) else None)

@@ -1,0 +1,174 @@
+"""Arrays in an `.npz` file, or in `.npy` files side by side, told apart by their shapes."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dctoolkit.data.arrays import channels_first, read_array
+from dctoolkit.data.class_names import Classes
+from dctoolkit.data.masks import names_masks
+from dctoolkit.data.options import ReadOptions
+from dctoolkit.data.split import Reader, Request, Source, Split
+from dctoolkit.data.split_names import HELD_OUT, NO_SPLITS, Role, role_of, words_of
+from dctoolkit.data.tables.columns import labelled_rows
+from dctoolkit.data.tables.table import Table
+from dctoolkit.errors import DataError, some
+from dctoolkit.utils import limits
+
+# Where several arrays could be the images, or the labels, these names decide.
+_IMAGES, _LABELS = ("images", "x", "data"), ("labels", "y", "targets")
+
+
+class _Arrays:
+    """Arrays by name, whose shapes are known before any is read."""
+
+    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+        self.path, self.files = path, {file.stem: file for file in files}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.stored = {file.stem: file.stat().st_size for file in files}
+        with self._reading():
+            if files:
+                self.shapes = {name: self[name].shape for name in self.files}
+                return
+            with zipfile.ZipFile(path) as archive:
+                members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
+                limits.check_members(path, len(members), sum(m.file_size for m in members))
+                for member in members:
+                    self.stored[member.filename[:-4]] = member.compress_size
+                    with archive.open(member) as file:
+                        self.shapes[member.filename[:-4]] = _shape(file, member.file_size)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with self._reading():
+            if self.files:
+                return np.load(self.files[name], mmap_mode="r")
+            with np.load(self.path, allow_pickle=False) as archive:
+                return archive[name]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise DataError(f"cannot read plain arrays from {self.path}: {error}") from error
+
+
+def _shape(file: IO[bytes], length: int) -> tuple[int, ...]:
+    short = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > length:
+        raise ValueError("an array is shorter than its header says")
+    return shape
+
+
+def numpy_source(path: Path, files: Sequence[Path], options: ReadOptions) -> Source:
+    """`files` are `.npy` files, or none for an `.npz`. If `path` is one, it holds the images."""
+    arrays = _Arrays(path, files)
+    shapes = arrays.shapes
+    stacks = [name for name, shape in shapes.items() if len(shape) >= 3]
+    if wanted := path.stem if path.suffix.lower() == ".npy" else options.image_column:
+        wanted = Table(path.name, dict.fromkeys(stacks, ()), str).column(wanted)
+        held = HELD_OUT if role_of(wanted) not in HELD_OUT else ()
+        stacks = [
+            n for n in stacks if n == wanted or (role_of(n) in held and _kind(n) == _kind(wanted))
+        ]
+    by_role: dict[Role, list[str]] = {}
+    for name in stacks:
+        by_role.setdefault(role_of(name) or "train", []).append(name)
+    if not by_role:
+        listed = some(f"{name} {shape}" for name, shape in shapes.items())
+        raise DataError(f"{path} holds {listed}, but no array of images, N×H×W or N×H×W×C")
+    first = by_role.pop("train" if "train" in by_role else next(iter(by_role)))
+    source = _pair(arrays, _choose(arrays, first), options)
+    for role in HELD_OUT if options.split_column != NO_SPLITS and not source.test else ():
+        if role in by_role and _columns(arrays, images := _choose(arrays, by_role[role])):
+            whole = replace(options, split_column=NO_SPLITS, label_column=None)
+            return replace(source, test=_pair(arrays, images, whole, options.label_column).train)
+    return source
+
+
+def _kind(name: str) -> str:
+    """`x` for `X_train`."""
+    return "".join(word for word in words_of(name) if not role_of(word))
+
+
+def _choose(arrays: _Arrays, stacks: list[str]) -> str:
+    stacks = [name for name in stacks if role_of(name)] or stacks
+    known = [name for kind in _IMAGES for name in stacks if _kind(name) == kind]
+    if len(found := known[:1] or [name for name in stacks if not names_masks(name)]) != 1:
+        raise Table(arrays.path.name, dict.fromkeys(arrays.shapes, ()), str).undecided(
+            "image", stacks
+        )
+    return found[0]
+
+
+def _columns(arrays: _Arrays, images: str) -> list[str]:
+    """The arrays with one entry for each of these images."""
+    count, role = arrays.shapes[images][0], role_of(images)
+    fitting = [n for n, shape in arrays.shapes.items() if len(shape) <= 2 and shape[:1] == (count,)]
+    others = {role_of(n) for n, shape in arrays.shapes.items() if len(shape) >= 3} - {role}
+    return [name for name in fitting if role_of(name) not in others]
+
+
+def _pair(arrays: _Arrays, images: str, options: ReadOptions, like: str | None = None) -> Source:
+    names = _columns(arrays, images)
+    if not names:
+        listed = some(f"{name} {shape}" for name, shape in arrays.shapes.items())
+        raise DataError(
+            f"{arrays.path} holds {listed}, but no labels as many as {images!r} has images"
+        )
+    known = [
+        name for kind in (_kind(like or ""), *_LABELS) for name in names if _kind(name) == kind
+    ]
+    options = replace(options, label_column=options.label_column or next(iter(known), None))
+    # Only the labels must be plain: a list of file names beside them is often saved as objects.
+    columns: dict[str, Sequence[Any]] = {}
+    for name in names:
+        try:
+            columns[name] = (
+                list(arrays[name]) if len(arrays.shapes[name]) > 1 else arrays[name].tolist()
+            )
+        except DataError:
+            if name == options.label_column or len(names) == 1:
+                raise
+    table = Table(
+        arrays.path.name, columns, "sample {}".format, dict.fromkeys(columns, _names(arrays))
+    )
+    train, test, notes = labelled_rows(table, options)
+
+    def reader(rows: list[int], classes: Classes, name: str) -> Reader:
+        def read(request: Request) -> Split:
+            pixels = arrays[images]
+            split = read_array(
+                pixels if len(rows) == len(pixels) else pixels[rows], classes, request
+            )
+            size = arrays.stored[images] * len(rows) // len(pixels)
+            return replace(split, keys=[str(row) for row in rows], disk_bytes=size)
+
+        shape = np.broadcast_to(0, arrays.shapes[images])
+        return Reader(read, lambda: (channels_first(shape).shape[2:], True), name)
+
+    return Source(
+        train=reader(train.rows, train.classes, images),
+        test=reader(test.rows, test.classes, test.name) if test else None,
+        notes=notes,
+    )
+
+
+def _names(arrays: _Arrays) -> Sequence[str]:
+    """The class names, from an array such as `classes` or `class_names`."""
+    for name, shape in arrays.shapes.items():
+        if _kind(name) in ("classes", "classnames", "labelnames") and len(shape) == 1:
+            with suppress(DataError):
+                if (names := arrays[name]).dtype.kind == "U":
+                    return names.tolist()
+    return ()

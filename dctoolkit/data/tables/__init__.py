@@ -1,0 +1,1 @@
+"""Label tables: parsing them, and finding their columns by what they hold."""
