@@ -21,7 +21,13 @@ def decoded(tmp_path, image, name, size=None, **save):
     """The pixels of one file, as height × width × channels."""
     (tmp_path / name / "a").mkdir(parents=True)
     image.save(tmp_path / name / "a" / name, **save)
-    return read(tmp_path / name, size=size, min_classes=1).pixels[0].permute(1, 2, 0).numpy().astype(int)
+    return (
+        read(tmp_path / name, size=size, min_classes=1)
+        .pixels[0]
+        .permute(1, 2, 0)
+        .numpy()
+        .astype(int)
+    )
 
 
 @pytest.mark.parametrize("held_out", ["test", "val", "Validation"])
@@ -218,5 +224,5 @@ def test_a_folder_of_nothing_readable(make_folder):
 
 def test_parallel_decoding_gives_the_same_pixels(make_folder, monkeypatch):
     alone = read(make_folder("one", {"a": 40, "b": 40}))
-    monkeypatch.setattr(cache, "_PARALLEL_FILES", 1)
+    monkeypatch.setattr(cache, "_PROCESS_FILES", 1)
     assert torch.equal(read(make_folder("two", {"a": 40, "b": 40})).pixels, alone.pixels)

@@ -78,10 +78,10 @@ def test_pixels_beyond_the_range_are_kept_and_test_images_are_not_stretched(ours
     [
         (torch.zeros(10, 1, 8, 8), "--labels"),
         ((torch.zeros(10, 1, 8, 8), torch.arange(9)), "a label for each"),
-        ((torch.zeros(10, 1, 8, 8), torch.rand(10, 10)), "soft or learned"),
+        ((torch.zeros(10, 1, 8, 8), torch.rand(10, 10)), "neither probabilities nor logits"),
         ((torch.zeros(11, 1, 8, 8), torch.arange(11)), "class '10'"),
         ((torch.zeros(9, 1, 8, 8), torch.arange(9)), "no image of class '9'"),
-        ((torch.zeros(10, 3, 8, 8), torch.arange(10)), "3 channels"),
+        ((torch.rand(10, 3, 8, 8), torch.arange(10)), "3 channels"),
         ((torch.full((10, 1, 8, 8), torch.nan), torch.arange(10)), "NaN"),
         ((torch.full((10, 1, 8, 8), 200.0), torch.arange(10)), "run to 255"),
     ],

@@ -36,6 +36,9 @@ def write(root, text):
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.partition("\n")[2],
+        CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-16"),
         "My pets\n\n" + CLEAN,
         CLEAN + "./cat/1.png,cat",
         'id,label,path\n1,"cat","cat/0.png"\n2,dög,dög/0.png\n3,cat,cat/1.png',
@@ -50,10 +53,8 @@ def test_a_manifest_reads_like_the_folder(root, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.partition("\n")[2], "needs a header row"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN + "cat/0.png,dög", "lines 2 and 5 disagree"),
+        (CLEAN.replace(",dög", ",собака").replace("ö", "o").encode("cp1251"), "not UTF-8"),
+        (CLEAN + "cat/0.png,dög", "line 2 and list.csv line 5 disagree"),
         (CLEAN + "cat/7.png", "line 5 has no label"),
         (CLEAN + "cat/7.png,cat,tabby", "line 5 has more cells"),
         (CLEAN + "cat/7.png,cat", "cat/7.png: No such file"),
@@ -70,7 +71,7 @@ def test_test_rows_are_held_out(root):
     text = "path,label,split\ncat/0.png,cat,train\ndög/0.png,dög,Train\ncat/1.png,cat,test"
     source = open_source(write(root, text))
     assert torch.equal(source.train(Request()).pixels, read(root).pixels[[0, 2]])
-    assert torch.equal(source.test(Request()).pixels, read(root).pixels[[1]])
+    assert torch.equal(source.test(Request(min_classes=1)).pixels, read(root).pixels[[1]])
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -22,6 +22,7 @@ from dctoolkit.data.scale import PixelRules
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.data.split import Request
 from dctoolkit.errors import DataError, OptionError, some
+from dctoolkit.labels.hard import HardLabels
 from dctoolkit.labels.learned import LearnedLabels
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.sets.metadata import IMPORTED, Metadata, installed_versions
@@ -124,7 +125,7 @@ def import_set(
     pixels, origin = space.quantise(space.from_source(plain)), None if source.location else data
     # Every tile of a packed image has that image's label.
     rows = order.repeat_interleave(factor**2)
-    labeller = None if soft is None else LearnedLabels(probabilities=soft[rows])
+    labeller = HardLabels() if soft is None else LearnedLabels(probabilities=soft[rows])
     return CondensedSet(pixels[order], classes[order], metadata, labeller, origin=origin)
 
 

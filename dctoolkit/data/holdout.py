@@ -21,8 +21,11 @@ class TrainingData:
 
 def cut(split: Split, holdout: float) -> TrainingData:
     """Hold out a share of each class. The choice depends on no seed, so all runs share it."""
-    held = _choose(split, holdout) if holdout else torch.zeros(len(split.labels), dtype=torch.bool)
-    rows, channels = torch.arange(len(held)), split.pixels.shape[1]
+    rows, channels = torch.arange(len(split.labels)), split.pixels.shape[1]
+    held = torch.zeros(len(rows), dtype=torch.bool)
+    if holdout:
+        original = first_copies((split.pixels, rows)) if split.rules.version > 1 else rows
+        held = _choose(split.labels, original, holdout)
     everything = Images(
         pixels=split.pixels,
         rows=rows,
@@ -40,18 +43,22 @@ def cut(split: Split, holdout: float) -> TrainingData:
     )
 
 
-def _choose(split: Split, holdout: float) -> Tensor:
-    """Draw among the different images; each copy then goes where its original went."""
-    labels, rows = split.labels, torch.arange(len(split.labels))
-    original = first_copies((split.pixels, rows)) if split.rules.version > 1 else rows
-    held, stream = torch.zeros(len(rows), dtype=torch.bool), generator("holdout")
+def divide(images: Images, share: float) -> tuple[Images, Images]:
+    """The images to keep, and a share of each class held out from them as `cut` holds it out."""
+    held = _choose(images.labels, first_copies((images.pixels.cpu(), images.rows)), share)
+    return images.subset((~held).nonzero()[:, 0]), images.subset(held.nonzero()[:, 0])
+
+
+def _choose(labels: Tensor, original: Tensor, holdout: float) -> Tensor:
+    """Draw among the different images; each copy then goes where its `original` went."""
+    held, stream = torch.zeros(len(labels), dtype=torch.bool), generator("holdout")
     classes = labels.argsort(stable=True).split(labels.bincount().tolist())
     for members in classes:
         different = members[original[members] == members]
         count = max(0, min(round(holdout * len(different)), len(different) - 1))
         held[different[torch.randperm(len(different), generator=stream)[:count]]] = True
     for members in classes:
-        if held[original[members]].all():  # its images are all copies of another class's
+        if len(members) and held[original[members]].all():  # all are copies of another class's
             held[original[members[0]]] = False
     return held[original]
 

@@ -30,9 +30,9 @@ class Table:
 
     def undecided(self, kind: str, candidates: Sequence[str]) -> DataError:
         found = f"{some(candidates, 20)} could each be the" if candidates else "none looks like a"
+        columns = some([*self.used, *self.columns], 20)
         return DataError(
-            f"{self.name} has the columns {some([*self.used, *self.columns], 20)}, of which {found} "
-            f"{kind} column; "
+            f"{self.name} has the columns {columns}, of which {found} {kind} column; "
             f"name it with --{kind}-column"
         )
 

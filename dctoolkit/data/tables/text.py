@@ -58,6 +58,8 @@ def parse_table(text: str, name: str, names_a_file: Callable[[str], bool]) -> Ta
     starts = (
         i for i, (_, cells) in enumerate(rows[:_SAMPLE_ROWS]) if any(map(names_a_file, cells))
     )
+    if len(rows) < 2:
+        raise NoImagesError(f"{name} lists no training images")
     if (start := next(starts, None)) is None:
         first = f", which begins {delimiter.join(rows[0][1]):.80}," if rows else ""
         raise NoImagesError(
