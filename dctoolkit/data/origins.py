@@ -15,18 +15,16 @@ def remember(fingerprint: str, location: str, image_folder: str | None = None) -
     entry = _entry(fingerprint).with_suffix(".json")
     if image_folder and Path(image_folder).is_dir():
         image_folder = str(Path(image_folder).absolute())
-    place = location, image_folder
     with suppress(OSError):  # with a read-only cache, evaluation asks for the path
         entry.parent.mkdir(parents=True, exist_ok=True)
-        places = [place, *(other for other in recall(fingerprint) if other != place)]
         with replacing(entry) as temporary:
-            temporary.write_text(json.dumps(places[:8]))
+            temporary.write_text(json.dumps([location, image_folder]))
 
 
 def recall(fingerprint: str) -> list[tuple[str, str | None]]:
     """Each location with its image folder, the latest first."""
     plain, listed = _entry(fingerprint), _entry(fingerprint).with_suffix(".json")
-    places = list(map(tuple, json.loads(listed.read_text()))) if listed.is_file() else []
+    places = [tuple(json.loads(listed.read_text()))] if listed.is_file() else []
     if plain.is_file():  # as release 0.2 wrote it
         places.append((os.fsdecode(plain.read_bytes()), None))
     return list(dict.fromkeys(places))
