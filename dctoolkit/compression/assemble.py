@@ -1,7 +1,5 @@
 """Put a method's images, their labels and the record of the run together as a set."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -11,10 +9,8 @@ from dctoolkit.compression.job import Job, Made
 from dctoolkit.compression.plan import Plan
 from dctoolkit.compression.relabel import with_cached_labels
 from dctoolkit.compression.settings import Settings
-from dctoolkit.labels.base import Labels
-from dctoolkit.labels.cached import CachedLabels
+from dctoolkit.labels.cached import as_stored
 from dctoolkit.labels.hard import HardLabels
-from dctoolkit.labels.teacher import as_teacher
 from dctoolkit.method import registry
 from dctoolkit.method.options import recorded_options
 from dctoolkit.sets import budget
@@ -57,15 +53,10 @@ def assemble(made: Made, job: Job, plan: Plan, settings: Settings) -> CondensedS
         contents = budget.trimmed(contents, task.bytes)
     if codec := final_codec(task, plan.real, settings.preset):
         job.progress.update("Coding", 0)
-        if task.bytes:
-            sized = contents._replace(labeller=_as_stored(contents, job))
-            contents = budget.fitted(sized, codec, made.tiles, task.bytes)
-            contents = contents._replace(labeller=made.labeller)
-        else:
-            room = int(codec.image_bytes * len(images))
-            header = budget.overhead(contents._replace(labeller=HardLabels()), codec)
-            contents = budget.with_coded(contents, codec, images, max(room - header, room // 2))
-    result = _labelled(contents, job)
+        contents = _coded(contents, codec, made.tiles)
+    result = CondensedSet.from_contents(contents)
+    if result.teacher and result.teacher.cache:
+        result = with_cached_labels(result, result.teacher.cache, job.real.device, job.progress)
     if task.bytes:
         result = result.within(task.bytes)  # raw images, where the labels have outgrown their room
         if result.file_size < _FULL * task.bytes:
@@ -73,29 +64,14 @@ def assemble(made: Made, job: Job, plan: Plan, settings: Settings) -> CondensedS
     return result
 
 
-def _labelled(contents: Contents, job: Job) -> CondensedSet:
-    result = CondensedSet.from_contents(contents)
-    if result.teacher and result.teacher.cache:
-        return with_cached_labels(result, result.teacher.cache, job.real.device, job.progress)
-    return result
-
-
-def _as_stored(contents: Contents, job: Job) -> Labels:
-    """Labels of the size that the file will hold. Cached ones must wait for the coded images."""
-    teacher = as_teacher(contents.labeller)
-    if not teacher or not teacher.cache:
-        return contents.labeller
-    one = contents._replace(images=contents.images[:1], labels=contents.labels[:1])
-    labels, count = _labelled(one, job).labeller, len(contents.labels)
-    assert isinstance(labels, CachedLabels)
-
-    def widened(values: Tensor) -> Tensor:
-        return values.expand(-1, count, *values.shape[2:])
-
-    table, top = labels.table, labels.top_classes
-    return replace(
-        labels,
-        table=replace(table, draws=widened(table.draws), partners=widened(table.partners)),
-        logits=widened(labels.logits),
-        top_classes=None if top is None else widened(top),
-    )
+def _coded(contents: Contents, codec: Lossy, tiles: Tensor) -> Contents:
+    images, _, metadata, labeller, _ = contents
+    if not metadata.bytes:
+        room = int(codec.image_bytes * len(images))
+        header = budget.overhead(contents._replace(labeller=HardLabels()), codec)
+        return budget.with_coded(contents, codec, images, max(room - header, room // 2))
+    # A teacher's cached labels are those of the coded images, so blank ones hold their place.
+    student = CondensedSet.from_contents(contents).student
+    stored = as_stored(labeller, len(tiles), len(metadata.classes), student)
+    fitted = budget.fitted(contents._replace(labeller=stored), codec, tiles, metadata.bytes)
+    return fitted._replace(labeller=labeller)

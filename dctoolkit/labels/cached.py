@@ -104,6 +104,20 @@ def cached_bytes(cache: LabelCache, images: int, classes: int) -> int:
     )
 
 
+def as_stored(labels: Labels, images: int, classes: int, student: Recipe) -> Labels:
+    """Labels of the size that a file will hold: blank ones, for a teacher that is to be cached."""
+    if not isinstance(labels, Teacher) or not labels.cache:
+        return labels
+    rows, top_k = (labels.cache.epochs, images), kept_classes(labels.cache, classes)
+    return CachedLabels(
+        table=CropTable.draw(*rows, student, seed=0),
+        logits=torch.zeros(*rows, top_k + 1 if top_k else classes, dtype=torch.float16),
+        top_classes=torch.zeros(*rows, top_k, dtype=torch.int16) if top_k else None,
+        temperature=labels.temperature,
+        student=student,
+    )
+
+
 def kept_classes(cache: LabelCache, classes: int) -> int | None:
     """None where the top k, with their class numbers, would be no smaller than all the logits."""
     return cache.top_k if cache.top_k and 2 * cache.top_k + 1 < classes else None
