@@ -20,7 +20,7 @@ MODES = {1: "L", 3: "RGB"}
 
 _GREY = 128
 _DOUBLING = 16  # points of quality that about double the size
-_STRIDE, _LOWEST = 6, -160
+_HEADROOM, _LOWEST = 12, -160
 _QUICKEST = 10
 _SPEEDS = ((2**22, 6, 3e-7), (2**25, 8, 1.2e-7), (math.inf, _QUICKEST, 3e-8))
 """Up to so many values, the encoder's speed, and the seconds that a value then takes."""
@@ -52,7 +52,8 @@ class Avif(Lossy):
 
         def code(knob: float) -> Coded:
             qualities.append(knob * _DOUBLING)
-            return self._code(pixels, self.tile, qualities[-1], _QUICKEST)
+            near = replace(self, quality=qualities[-1])
+            return near._code(pixels, self.tile, near.quality, _QUICKEST)
 
         search(code, budget, self.quality / _DOUBLING, self._limits, enough=0.9)
         return replace(self, quality=qualities[-1])
@@ -77,12 +78,12 @@ class Avif(Lossy):
     def write(self, pixels: Tensor, size: Size, budget: int) -> Coded:
         speed = next(speed for most, speed, _ in _SPEEDS if pixels.numel() <= most)
         sample = pixels[:: math.ceil(pixels.numel() / _SPEEDS[0][0])]
-        start = replace(self, image_bytes=budget / len(pixels)).calibrated(sample).quality
+        near = replace(self, image_bytes=budget / len(pixels)).calibrated(sample)
 
         def code(knob: float) -> Coded:
-            return self._code(pixels, size, knob * _DOUBLING, speed)
+            return near._code(pixels, size, knob * _DOUBLING, speed)
 
-        return search(code, budget, start / _DOUBLING, self._limits, enough=0.97)
+        return search(code, budget, near.quality / _DOUBLING, self._limits, enough=0.97)
 
     @classmethod
     def read(cls, piece: bytes, count: int, coding: Coding) -> Tensor:
@@ -112,9 +113,10 @@ class Avif(Lossy):
     ) -> Coded:
         """The encoder's own qualities lie 5% of the size apart, which is too coarse for a budget.
 
-        So it takes a higher one, and the contrast is lowered by as much as makes up the difference.
+        So it keeps a higher one, and the contrast is lowered by as much as makes up the difference.
         """
-        setting = min(100, max(0, _STRIDE * math.ceil(quality / _STRIDE)))
+        above = math.ceil(max(1, (quality - self.quality) / _HEADROOM)) * _HEADROOM
+        setting = max(0, math.ceil(min(self.best, self.quality + above)))
         step = round(2 ** ((setting - quality) / _DOUBLING), 4)
         shape = (*pixels.shape[:2], *size)
         coding = Coding(codec=self.name, shape=shape, tile=self.tile, step=step)
