@@ -70,9 +70,12 @@ def check_room(task: Task, prepared: object) -> None:
     """Refuse, before the optimisation, a teacher that leaves the images no room."""
     if task.bytes and (teacher := as_teacher(prepared)) and not teacher.cache:
         weights = sum(tensor.nbytes + 100 for tensor in teacher.tensors().values())
-        least = weights + _least_coded(task) + _HEADER + _header_bytes(task, names=task.names)
-        if task.bytes < least:
-            raise too_small(task.bytes, least, "its teacher")
+        beside = weights + _HEADER + _header_bytes(task, names=task.names)
+        if task.bytes < beside + _least_coded(task):
+            # Without `label_bytes`, a larger budget is first taken to be for more images.
+            most = replace(task, ipc=max(task.ipc, *task.real_counts))
+            message = f"{task.bytes:,} bytes cannot hold the teacher of {weights:,} bytes"
+            raise OptionError(f"{message}; {beside + _least_coded(most):,} will do")
 
 
 def _within(
