@@ -1,8 +1,8 @@
 """Accuracy against the file's bytes: `python -m benchmarks.bytes DATA`.
 
-DATA holds `cifar10/`, `cifar100/`, `fashion-mnist/`, `clothing/` and `trashnet/`. A key that ends in
-a protocol scores the set of the key before its bar. Making a set is timed, as a whole command with a
-cold cache; scoring is not, so it may run on another machine, given `benchmarks/sets/`. What
+DATA holds `cifar10/`, `cifar100/`, `fashion-mnist/`, `clothing/` and `trashnet/`. A key that ends
+in a protocol scores the set of the key before its bar. Making a set is timed, as a whole command
+with a cold cache; scoring is not, so it may run on another machine, given `benchmarks/sets/`. What
 `results/bytes.json` already has is not measured again.
 """
 
