@@ -8,6 +8,7 @@ from torch.utils.data import TensorDataset
 import dctoolkit
 from dctoolkit import Augmentation
 from dctoolkit.images import augment, resample
+from dctoolkit.images.mixing import mix
 
 
 def draws(*numbers):
@@ -81,11 +82,12 @@ def test_zoom_stays_inside_the_image():
     torch.testing.assert_close(zoomed, torch.ones_like(zoomed))
 
 
-@pytest.mark.parametrize("mix", [augment.mixup, augment.cutmix])
-def test_mixing_reports_the_share_that_is_the_images_own(mix):
-    mixed, own = mix(torch.stack([torch.ones(1, 16, 16), torch.zeros(1, 16, 16)]), 0.3)
+@pytest.mark.parametrize("kind", ["mixup", "cutmix"])
+def test_mixing_reports_the_share_that_is_the_images_own(kind):
+    ones = torch.ones(1, 1, 16, 16)
+    mixed, own = mix(kind, ones, 0 * ones, torch.tensor([[0.3, 0.2, 0.6]]))
     assert own < 1
-    assert mixed[0].mean().item() == pytest.approx(own)
+    assert mixed.mean().item() == pytest.approx(own.item())
 
 
 def chosen_families(images, labels):

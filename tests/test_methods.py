@@ -122,9 +122,13 @@ def test_real_and_synthetic_images_share_each_draw(method, shared):
     images = torch.rand(2, 1, 8, 8).repeat(4, 1, 1, 1)
     seen = []
 
+    def record(_, inputs):
+        if not torch._C._are_functorch_transforms_active():  # the derivative's own pass
+            seen.append(inputs[0].detach())
+
     def network(shape, classes):
         made = dctoolkit.build_network("mlp", shape, classes)
-        made.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
+        made.register_forward_pre_hook(record)
         return made
 
     brief(

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dctoolkit.errors import OptionError
 from dctoolkit.images import resample
-from dctoolkit.utils.hardware import send
+from dctoolkit.utils.hardware import CPU, send
 
 
 def colour(images: Tensor, draws: Tensor) -> Tensor:
@@ -87,11 +87,11 @@ class Augmentation:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Augment a batch for training: each image has its own parameters."""
-        return self._draw(len(images))(images)
+        return self._draw(len(images), images.device)(images)
 
     def siamese(self) -> Callable[[Tensor], Tensor]:
         """Draw one transform, which treats every image that it is ever given alike."""
-        return self._draw(1)
+        return self._draw(1, CPU)
 
     def siamese_by_class(self, classes: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """Draw one transform for each class, for images of (n, classes, channels, height, width).
@@ -121,11 +121,11 @@ class Augmentation:
         unsafe = {"flip", "colour"} - set(self.families)
         return Augmentation(tuple(name for name in families if name not in unsafe), chained=True)
 
-    def _draw(self, rows: int) -> Callable[[Tensor], Tensor]:
+    def _draw(self, rows: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         names = self.families
         if names and not self.chained:
             names = (names[int(torch.randint(len(names), ()))],)
-        draws = torch.rand(len(names), rows, 4)
+        draws = torch.rand(len(names), rows, 4, device=device)
 
         def transform(images: Tensor) -> Tensor:
             for name, numbers in zip(

@@ -15,6 +15,7 @@ from dctoolkit.utils.hardware import CPU, send
 from dctoolkit.utils.units import Shape
 
 _STATISTICS_VALUES = 2**25  # a sample this large fixes the mean and deviation to three places
+_BYTES_FOR_A_PIXEL = 2**11
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,6 +38,13 @@ class Images:
     @property
     def shape(self) -> Shape:
         return (self.pixels.shape[1], *self.size)
+
+    @property
+    def batch_limit(self) -> int:
+        """How many images the device has room to augment at once. A CPU gains nothing from many."""
+        if self.device.type == "cpu":
+            return 1
+        return max(1, memory_of(self.device) // (_BYTES_FOR_A_PIXEL * self.size[0] * self.size[1]))
 
     @cached_property
     def by_class(self) -> tuple[Tensor, ...]:

@@ -14,10 +14,11 @@ from dctoolkit.images.augment import Augmentation
 from dctoolkit.images.store import Images
 from dctoolkit.labels.hard import HardLabels
 from dctoolkit.method.features import Features, real_features
-from dctoolkit.method.sampling import balanced_batches, medoids
+from dctoolkit.method.sampling import Batches, Sampler
 from dctoolkit.method.task import Task
 from dctoolkit.networks.backbone import Backbone
-from dctoolkit.networks.factory import NetworkSpec, build_network
+from dctoolkit.networks.factory import NetworkSpec, build_network, is_known
+from dctoolkit.networks.zoo import is_pretrained
 from dctoolkit.runtime.steps import Loops, Step
 from dctoolkit.runtime.trained import TrainedCache
 from dctoolkit.training import trainer
@@ -28,7 +29,6 @@ Init = Literal["medoids", "real", "noise"]
 
 _ACCURACY_SAMPLE, _ACCURACY_PIXELS = 500, 2**20
 _MEDOID_SHARE, _BALANCE_SHARE = 0.2, 0.15  # of the part's time, at most
-_SIMILARITY_NETWORK = "convnet:width=32,side=64"  # untrained; it tells which real images are alike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,8 @@ class Run:
     trained: TrainedCache | None = None
     note: Callable[[str], None]
     """Tells the user one line."""
+    start: Images | None = None
+    """An earlier, smaller or larger set for this data."""
 
     @property
     def device(self) -> torch.device:
@@ -93,10 +95,13 @@ class Run:
         """The time that this part still has; infinite without a time budget."""
         return self.loops.seconds_left()
 
-    def network(self, spec: NetworkSpec) -> nn.Module:
-        """A freshly initialised classifier for this data."""
-        network = build_network(spec, self.task.shape, self.task.num_classes)
-        return network.to(self.device, non_blocking=self.device.type == "cuda")
+    def network(self, spec: NetworkSpec, classes: int | None = None) -> nn.Module:
+        """A freshly initialised classifier for this data, or with another number of `classes`."""
+        build = partial(build_network, spec, self.task.shape, classes or self.task.num_classes)
+        if self.device.type != "cpu" and is_known(spec) and not is_pretrained(str(spec)):
+            with self.device:  # drawn there, with nothing to copy
+                return build()
+        return build().to(self.device, non_blocking=self.device.type == "cuda")
 
     def features(
         self, backbone: Backbone, *, most: int | None = None, share: float = 0.5
@@ -120,45 +125,53 @@ class Run:
         if init == "noise":
             tiles = self.shrink(torch.empty(len(self.labels), *self.task.shape)).normal_()
             return self.real.space.clamp_(tiles.to(self.device)).requires_grad_()
-        return self.shrink(self.real.take(self._choose(init))).requires_grad_()
+        return self.shrink(self.warm_started(self.real.take(self._choose(init)))).requires_grad_()
+
+    def warm_started(self, images: Tensor) -> Tensor:
+        """Full-size starting images, with an earlier set's in the place of each class's first."""
+        if self.start is None:
+            return images
+        images, tiles = images.clone(), self.task.codec.tiles
+        for label, span in self.classes.items():
+            slots = (self._slots(label)[:, None] * tiles + torch.arange(tiles)).flatten()
+            earlier = self.start.by_class[label]
+            if len(chosen := earlier[slots[slots < len(earlier)]]):
+                images[span.start : span.start + len(chosen)] = self.start.take(chosen)
+        return images
 
     def _choose(self, init: Init) -> Tensor:
         pools = [(self._candidates(label), count) for label, count in self.counts.items()]
         if init != "medoids":
             return torch.cat([pool[:count] for pool, count in pools])
-        network = self.network(_SIMILARITY_NETWORK)
         seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
-        return torch.cat([medoids(self.real, *pool, network, seconds) for pool in pools])
+        return torch.cat([self._sampler.medoids(*pool, seconds) for pool in pools])
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.real)
 
     def _candidates(self, label: int) -> Tensor:
         """A class's images in random order; where parts share the class, this part's own."""
         members, slots = self.real.by_class[label], self.task.counts[label]
-        first = bisect_left(self.task.labels, label)
-        start, end = (bisect_left(self.part, image) for image in (first, first + slots))
-        own = torch.tensor(self.part[start:end]) - first
-        members = members[torch.isin(torch.arange(len(members)) % slots, own)]
+        members = members[torch.isin(torch.arange(len(members)) % slots, self._slots(label))]
         return members[torch.randperm(len(members))]
 
-    def batches(self, size: int, *, balanced: bool) -> Callable[[int, Step], Tensor]:
+    def _slots(self, label: int) -> Tensor:
+        """Which of a class's stored images are in this part, counted within the class."""
+        first = bisect_left(self.task.labels, label)
+        start, end = (bisect_left(self.part, i) for i in (first, first + self.task.counts[label]))
+        return torch.tensor(self.part[start:end]) - first
+
+    def batches(self, size: int, *, balanced: bool) -> Batches:
         """A function that gives a class's real batch for a step. Call this before the loop.
 
         Balanced batches each resemble their whole class, and take seconds to find. A class with too
         few images for that, or too little time, gets random ones.
+
+        Given a tuple of classes, the function returns (size, classes, channels, height, width).
         """
-        balanced_rows = {}
-        if balanced:
-            network = self.network(_SIMILARITY_NETWORK)
-            seconds = self.seconds_left() * _BALANCE_SHARE / len(self.classes)
-            balanced_rows = {
-                c: balanced_batches(self.real, c, size, network, seconds) for c in self.classes
-            }
-
-        def batch(label: int, step: Step) -> Tensor:
-            if (rows := balanced_rows.get(label)) is None:
-                return self.real.sample(label, size)
-            return self.real.take(rows[step.index % len(rows)])
-
-        return batch
+        seconds = self.seconds_left() * _BALANCE_SHARE if balanced else 0
+        return self._sampler.batches(list(self.classes), size, seconds)
 
     def shrink(self, images: Tensor) -> Tensor:
         """From full-size images to the tiles that a method optimises."""

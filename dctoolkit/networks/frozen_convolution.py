@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit.networks.kernels.loops import _compiled
+from dctoolkit.networks.kernels.loops import compiled
 from dctoolkit.networks.kernels.vectors import LANES, load, store
-from dctoolkit.networks.kernels.winograd import _FILTER, SPAN, TILE, Array, convolve
+from dctoolkit.networks.kernels.winograd import FILTER, SPAN, TILE, Array, convolve
 
 _RUN = 32  # tiles that are multiplied together
 _LEAST_CHANNELS = 32  # with fewer, the transforms cost more than they save
@@ -83,11 +83,11 @@ def _filters(weight: Tensor) -> Array:
     """From (outputs, channels, 3, 3) to the layout that `winograd` describes."""
     channels = weight.shape[1]
     taps = F.pad(weight.reshape(-1, LANES, channels, 9), (0, 0, 0, 1)).permute(3, 0, 2, 1)
-    matrix = torch.from_numpy(np.kron(_FILTER, _FILTER)).float()
+    matrix = torch.from_numpy(np.kron(FILTER, FILTER)).float()
     return (matrix @ taps.reshape(9, -1)).view(SPAN, SPAN, -1, channels + 1, LANES).numpy()
 
 
-@_compiled
+@compiled
 def _convolve(
     x: Array,
     filters: Array,

@@ -7,22 +7,26 @@ and train the network in fewer, longer strides. Pixels are clamped to the range 
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from functools import partial
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dctoolkit import (
     Augmentation,
+    Method,
     OptionError,
     Run,
+    Step,
     Task,
     has_batch_norm,
-    predict,
     require_positive,
 )
+from dctoolkit_methods.dm import DM
+from dctoolkit_methods.follower import Follower
+from dctoolkit_methods.groups import Group, backward_by_group, groups_of
 from dctoolkit_methods.losses.gradient_distance import gradient_distance
 from dctoolkit_methods.matching import Matching, RealBatch
 from dctoolkit_methods.weight_gradient import weight_gradient
@@ -39,6 +43,7 @@ PAPER = {
     "network_lr": 0.01,
     "network_momentum": 0.0,
     "network_batch": 256,
+    "network_classes": None,
 }
 
 
@@ -59,6 +64,7 @@ class GradientMatching(Matching):
     network_lr: Annotated[float, "The network's learning rate."] = 0.04
     network_momentum: Annotated[float, "The network's momentum."] = 0.8
     network_batch: Annotated[int | None, "Its batch; half the set, up to 256, if unset."] = None
+    network_classes: Annotated[int | None, "On a CPU, the most classes that share one."] = 100
 
     augmented: ClassVar[bool]
 
@@ -66,79 +72,74 @@ class GradientMatching(Matching):
         super().__post_init__()
         require_positive(outer=self.outer, outer_limit=self.outer_limit, inner=self.inner)
         require_positive(network_lr=self.network_lr, network_batch=self.network_batch)
+        require_positive(network_classes=self.network_classes)
         for name in ("smoothing", "network_momentum"):
             if not 0 <= (value := getattr(self, name) or 0) < 1:
                 raise OptionError(f"{name} must be at least 0 and under 1, not {value}")
 
-    def resolve(self, task: Task) -> Self:
+    def resolve(self, task: Task) -> Method:
+        if task.num_classes == 1:  # a classifier of one class has no gradient to match
+            return DM().resolve(task)
         outer, inner = published_loops(task.ipc)
-        convnet = str(self.network).partition(":")[0] == "convnet"
         usual: dict[str, Any] = {
             "lr": max(0.04, 0.15 / task.ipc),  # a lone image has far to go, to stand for its class
-            "smoothing": 0.15 if convnet else 0.0,  # it does not help in LeNet or an MLP
+            "smoothing": 0.15 if self.in_convnet else 0.0,  # it does not help in LeNet or an MLP
             "outer": min(outer, self.outer_limit),
             "inner": inner,
             "network_batch": min(256, math.ceil(len(task.labels) * task.codec.tiles / 2)),
         }
         return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
 
+    def split(self, task: Task) -> list[list[int]]:
+        """A round of a thousand classes would outlast a short budget, so many are split up."""
+        most = self.network_classes if task.device == "cpu" else None
+        classes, parts = task.by_class(), math.ceil(task.num_classes / (most or math.inf)) or 1
+        return [[i for own in classes[first::parts] for i in own] for first in range(parts)]
+
     def condense(self, run: Run) -> Tensor:
-        outer, inner, smoothing = self.outer or 1, self.inner or 1, self.smoothing or 0.0
+        outer, smoothing = self.outer or 1, self.smoothing or 0.0
         augmentation = run.augmentation if self.augmented else Augmentation(())
         images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
-        network = run.network(self.network)
-        trainer = torch.optim.SGD(
-            network.parameters(), self.network_lr, self.network_momentum, foreach=True
-        )
+        groups = groups_of(run, self.real_batch)
+        real_batch = run.batches(self.real_batch, balanced=False)
+        # The network has an output for each of this part's classes.
+        classes = torch.tensor(list(run.classes), device=run.device)
+        targets = torch.searchsorted(classes, run.labels)
+        build = partial(run.network, self.network, classes=max(2, len(classes)))
+        network = build()
+        graphed = self.in_convnet and run.device.type == "cuda"
+        follower = Follower(network, self.network_lr, self.network_momentum, graphed)
+        sample = run.real.sampler(list(run.classes), 16) if has_batch_norm(network) else None
 
-        for step in run.steps(
-            NETWORKS * outer, images=images, optimiser=optimiser, network=network, trainer=trainer
-        ):
+        def distance(step: Step, group: Group, synthetic: Tensor) -> Tensor:
+            augment = augmentation.siamese_by_class(len(group.classes), run.device)
+            labels = targets[group.tiles[0]]
+            return gradient_distance(
+                weight_gradient(network, augment(real_batch(group.classes, step)), labels),
+                weight_gradient(network, augment(synthetic), labels, smoothing),
+            )
+
+        state = {"optimiser": optimiser, "network": network, "trainer": follower.optimiser}
+        for step in run.steps(NETWORKS * outer, images=images, **state):  # type: ignore[arg-type]
             if step.index % outer == 0:
-                network.load_state_dict(run.network(self.network).state_dict())
-                trainer.state.clear()
-            _freeze_statistics(network, run)
-            loss, gradient = images.new_zeros(()), torch.zeros_like(images)
-            for label, span in step.share(run.classes.items()):
-                augment, own = augmentation.siamese(), images[span].detach().requires_grad_()
-                real = augment(run.real.sample(label, self.real_batch))
-                distance = gradient_distance(
-                    weight_gradient(network, real, label),
-                    weight_gradient(network, augment(run.enlarge(own)), label, smoothing),
-                )
-                (gradient[span],) = torch.autograd.grad(distance, own)
-                loss += distance.detach()
-            images.grad = step.total(gradient)
-            step.descend(optimiser, step.total(loss), self.lr_at(step))
+                network.load_state_dict(build().state_dict())
+                follower.optimiser.reset()
+            if sample:  # BatchNorm sees 16 real images of each class, and is frozen for the round
+                with torch.no_grad():
+                    network.train()(sample().flatten(0, 1))
+            network.eval()
+            loss = backward_by_group(run, step, groups, images, partial(distance, step))
+            step.descend(optimiser, loss, self.lr_at(step))
             if (step.index + 1) % outer:
                 tiles = run.real.space.clamp_(images.detach())
-                for _ in range(inner):
-                    self._train(network, trainer, tiles, run, augmentation)
-                step.synchronise(network)
+                network.train()
+                for _ in range(self.inner or 1):
+                    order = torch.randperm(len(tiles), device=run.device)
+                    for batch in order.split(self.network_batch or len(tiles)):
+                        follower.descend(
+                            step, augmentation(run.enlarge(tiles[batch])), targets[batch]
+                        )
+                if not follower.sharded:
+                    step.synchronise(network)
         return images
-
-    def _train(
-        self,
-        network: nn.Module,
-        trainer: torch.optim.Optimizer,
-        tiles: Tensor,
-        run: Run,
-        augment: Augmentation,
-    ) -> None:
-        """Move the network one epoch along the path that the synthetic set trains it on."""
-        network.train()
-        size = self.network_batch or len(tiles)
-        for batch in torch.randperm(len(tiles), device=run.device).split(size):
-            logits = predict(network, augment(run.enlarge(tiles[batch])))
-            F.cross_entropy(logits, run.labels[batch]).backward()
-            trainer.step()
-            trainer.zero_grad()
-
-
-@torch.no_grad()
-def _freeze_statistics(network: nn.Module, run: Run) -> None:
-    """BatchNorm sees 16 real images of each class, then keeps its statistics for the round."""
-    if has_batch_norm(network):
-        network.train()(torch.cat([run.real.sample(label, 16) for label in run.classes]))
-    network.eval()

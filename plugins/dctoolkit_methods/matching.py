@@ -1,12 +1,14 @@
-"""The options that DC, DSA and DM share."""
+"""The options that the matching methods share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dctoolkit import Init, NetworkSpec, Step, require_positive
+from dctoolkit import Init, NetworkSpec, Run, Step, require_positive
+from dctoolkit_methods.optimisers import SGD, Adam
 
 LearningRate = Annotated[float, "The images' learning rate."]
 RealBatch = Annotated[int, "Real images for each class and step."]
@@ -27,8 +29,24 @@ class Matching:
 
     def image_optimiser(self, images: Tensor) -> torch.optim.Optimizer:
         if self.optimiser == "sgd":
-            return torch.optim.SGD([images], self.lr, momentum=0.5)
-        return torch.optim.Adam([images], self.lr, betas=(0.8, 0.99))
+            return SGD([images], self.lr, momentum=0.5)
+        return Adam([images], self.lr, betas=(0.8, 0.99))
 
     def lr_at(self, step: Step) -> float:
         return self.lr * step.cosine if self.optimiser == "adam" else self.lr
+
+    @property
+    def in_convnet(self) -> bool:
+        return str(self.network).partition(":")[0] == "convnet"
+
+    def random_embeddings(self, run: Run) -> Callable[[], nn.Module]:
+        """A function that gives a frozen, freshly drawn network. It may reuse the last one."""
+        if not self.in_convnet:
+            return lambda: run.network(self.network).requires_grad_(False)
+        network = run.network(self.network, classes=1).requires_grad_(False)
+
+        def draw() -> nn.Module:
+            network.redraw(head=False)  # type: ignore[operator]
+            return network
+
+        return draw

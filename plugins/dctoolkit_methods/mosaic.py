@@ -9,13 +9,15 @@ the images from fitting that expert alone.
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dctoolkit import Method, Recipe, Run, Task, embed, hookimpl, predict, require_positive
+from dctoolkit import Method, Recipe, Run, Step, Task, hookimpl, predict, require_positive
+from dctoolkit_methods.groups import Group, backward_by_group, embed_group, groups_of
 from dctoolkit_methods.herding import Herding
 from dctoolkit_methods.losses.kernel_distance import kernel_distance
 from dctoolkit_methods.matching import LearningRate, Matching, RealBatch
@@ -58,45 +60,49 @@ class Mosaic(Matching):
         return 2 if min(height, width) >= 24 and task.ipc <= tile_values / 10 and enough else 1
 
     def split(self, task: Task) -> list[list[int]]:
-        return task.by_class(most=LARGEST_PART)
+        alone = task.device == "cpu" or self.herd
+        return task.by_class(most=LARGEST_PART) if alone else task.whole()
 
-    def prepare(self, run: Run) -> tuple[nn.Module, nn.Module]:
-        """The expert, before and after its training."""
+    def prepare(self, run: Run) -> tuple[nn.Module, nn.Module, nn.Module]:
+        """The expert before and after its training, and a copy in which to blend the two."""
         first = run.network(self.network)
         expert = copy.deepcopy(first)
         recipe = Recipe(epochs=self.expert_epochs, batch=64, lr=0.03, schedule="triangle")
         run.train(expert, recipe, share=EXPERT_SHARE, stage="Training the expert")
-        return first.requires_grad_(False), expert.requires_grad_(False)
+        return first.requires_grad_(False), expert.requires_grad_(False), copy.deepcopy(expert)
 
     def condense(self, run: Run) -> Tensor:
-        first, expert = run.prepared
-        (label,) = run.classes
-        blended = copy.deepcopy(expert)
+        first, expert, blended = run.prepared
         if self.herd:
             images = selected(run, expert, Herding().select, HERDED_FROM, HERDING_SHARE)
             images.requires_grad_()
         else:
             images = run.initial(self.init)
         optimiser = self.image_optimiser(images)
+        groups, draw = groups_of(run, self.real_batch), self.random_embeddings(run)
+        real_batch = run.batches(self.real_batch, balanced=False)
+        weights = [list(network.parameters()) for network in (blended, first, expert)]
+
+        def loss_of(step: Step, network: nn.Module, group: Group, synthetic: Tensor) -> Tensor:
+            augment = run.augmentation.siamese_by_class(len(group.classes), run.device)
+            real = embed_group(network, augment(real_batch(group.classes, step)))
+            loss = kernel_distance(real, embed_group(network, augment(synthetic)))
+            if step.index % TURN == 0:
+                logits = predict(expert, run.augmentation(synthetic.flatten(0, 1)))
+                errors = F.cross_entropy(logits, group.labels.repeat(len(synthetic)))
+                loss = loss + self.expert_weight * len(group.classes) * errors
+            return loss
+
         for step in run.steps(STEPS, images=images, optimiser=optimiser):
             if step.index % TURN == TURN - 1:
-                network = run.network(self.network).requires_grad_(False)
+                network = draw()
             else:
-                network = _blend(blended, first, expert, float(torch.rand(())))
-            augment, enlarged = run.augmentation.siamese(), run.enlarge(images)
-            real = embed(network, augment(run.real.sample(label, self.real_batch)))
-            loss = kernel_distance(real, embed(network, augment(enlarged)))
-            if step.index % TURN == 0:
-                logits = predict(expert, run.augmentation(enlarged))
-                loss = loss + self.expert_weight * F.cross_entropy(logits, run.labels)
+                network, share = blended, float(torch.rand(()))
+                for out, before, after in zip(*weights, strict=True):
+                    torch.lerp(before, after, share, out=out)
+            loss = backward_by_group(run, step, groups, images, partial(loss_of, step, network))
             step.descend(optimiser, loss, self.lr_at(step))
         return images
-
-
-def _blend(network: nn.Module, first: nn.Module, last: nn.Module, weight: float) -> nn.Module:
-    for out, a, b in zip(network.parameters(), first.parameters(), last.parameters(), strict=True):
-        torch.lerp(a, b, weight, out=out)
-    return network
 
 
 @hookimpl

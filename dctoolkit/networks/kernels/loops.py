@@ -39,7 +39,7 @@ class Scratch(NamedTuple):
     d_filters: Array
 
 
-def _compiled(function: Callable[..., None]) -> Any:
+def compiled(function: Callable[..., None]) -> Any:
     """Numba keeps the machine code beside this file, or else in the user's cache folder.
 
     It notices changes to this file only, so delete `__pycache__` after editing its neighbours.
@@ -101,7 +101,7 @@ def _moments(y: Array, image: int, block: int, height: int, width: int) -> tuple
     return origin + mean, inverse_root(gate(variance, variance) + full(_EPSILON))
 
 
-@_compiled
+@compiled
 def forward(
     source: tuple[Array, Array],
     size: tuple[int, int],
@@ -178,7 +178,7 @@ def _norm_backward(
             store(d_y, (slot, block, row, column), gradient)
 
 
-@_compiled
+@compiled
 def backward(
     source: tuple[Array, Array],
     size: tuple[int, int],

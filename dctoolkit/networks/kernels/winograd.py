@@ -38,11 +38,11 @@ def _evaluate(terms: int) -> Array:
 # Rows are scaled to small whole numbers, many of them ±1, and the filters make up for it.
 _SCALES = np.array([4, -6, -6, 24, 24, 1])[:, None]
 _INTO, _OUT_OF = (np.linalg.inv(_evaluate(SPAN)).T * _SCALES).round(), _evaluate(TILE).T
-_FILTER = _evaluate(3) / _SCALES
+FILTER = _evaluate(3) / _SCALES
 
 _read, _read_gradient = tile_transform(_INTO, 2, 0), tile_transform(_OUT_OF.T, 2, 0)
 _write, _add_gradient = tile_transform(_OUT_OF, 0, 2), tile_transform(_INTO.T, 0, 2, adding=True)
-_read_taps, _write_taps = tile_transform(_FILTER, 0, 0), tile_transform(_FILTER.T, 0, 0)
+_read_taps, _write_taps = tile_transform(FILTER, 0, 0), tile_transform(FILTER.T, 0, 0)
 _add_tiles, _add_channels = outer_product(3), outer_product(4)
 
 

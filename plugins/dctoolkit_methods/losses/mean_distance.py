@@ -9,8 +9,9 @@ def mean_distance(real: Tensor, synthetic: Tensor) -> Tensor:
 
 
 def spread(real: Tensor) -> Tensor:
-    """The total variance of embeddings, which gives a distance between them its scale.
+    """The total variance of (n, ..., values) embeddings, which gives their distances a scale.
 
     It has a floor, for a class of one image or of copies.
     """
-    return (real - real.mean(0)).square().sum(1).mean() + 1e-2 * real.square().sum(1).mean() + 1e-8
+    variance = (real - real.mean(0)).square().sum(-1).mean(0)
+    return variance + 1e-2 * real.square().sum(-1).mean(0) + 1e-8
