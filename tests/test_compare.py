@@ -32,7 +32,7 @@ def test_the_ranking_is_what_compress_and_evaluate_give():
     assert ranking.failures == {"Broken": "KeyError: 'oops'"}
     alone = dctoolkit.compress("digits", "dm", ipc=1, steps=2, lr=0.2)
     assert torch.equal(best.condensed.images, alone.images)
-    assert best.evaluation == dctoolkit.evaluate(alone, model="mlp", seeds=2)
+    assert best.accuracy == dctoolkit.evaluate(alone, model="mlp", seeds=2, control=False).accuracy
     assert worst.evaluation.control == best.evaluation.control
 
 
@@ -42,18 +42,17 @@ def test_a_teachers_bytes_do_not_buy_a_rank(cli, two_steps):
     rows = [
         line.split("│") for line in cli(*command, "-o", "sets").stdout.splitlines() if "│" in line
     ]
-    assert [(row[1].strip(), row[6].strip()) for row in rows[:3]] == [(n, "720 B") for n in "123"]
+    assert [row[1].strip() for row in rows[:3]] == list("123")
     assert [cell.strip() for cell in rows[3][1:3]] == ["", "sre2l, soft labels"]
     assert dctoolkit.load("sets/random factor=2.safetensors").metadata.factor == 2
-    assert "not an empty folder" in cli(*command, "-o", "sets").stderr
 
-    ranking = json.loads(cli(*command, "--json").stdout)["ranking"]
+    ranking = json.loads(cli(*command, "-o", "sets", "--json").stdout)["ranking"]
     taught = next(row for row in ranking if row["method"] == "sre2l")
     assert (
         taught["accuracy"]
         == taught["evaluation"]["comparisons"][0]["hard"]["condensed"]["accuracy"]
     )
-    assert len(list(Path("sets").iterdir())) == 3
+    assert len(list(Path("sets").glob("*.safetensors"))) == 3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import copy
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import scipy.stats
 import torch
@@ -13,12 +14,15 @@ from torch.utils.data import TensorDataset
 import dctoolkit
 from dctoolkit import Augmentation, DataError, DCToolkitWarning, Recipe
 from dctoolkit.data.holdout import cut
-from dctoolkit.evaluation.evaluator import random_control
+from dctoolkit.evaluation import samples
+from dctoolkit.evaluation.estimates import Estimate
 from dctoolkit.evaluation.protocols import protocol_for
-from dctoolkit.evaluation.results import Comparison, Estimate, Score
+from dctoolkit.evaluation.results import Comparison, Score
 from dctoolkit.labels.hard import HardLabels
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.training.trainer import train
+
+pytestmark = pytest.mark.usefixtures("short_verdicts")
 
 
 def evaluate(*args, **options):
@@ -33,20 +37,49 @@ def test_the_interval_is_students():
     assert estimate.mean + estimate.margin == pytest.approx(high)
 
 
+def comparison(ours, controls, images=1000):
+    scores = [
+        Score(accuracy=Estimate(v), balanced=Estimate(v), per_class={}) for v in (ours, controls)
+    ]
+    return Comparison(model="m", condensed=scores[0], control=scores[1], test_images=images)
+
+
 @pytest.mark.parametrize(
-    ("ours", "control", "verdict"),
+    ("ours", "controls", "images", "verdict"),
     [
-        ((41, 51.1, 60.9), (40, 50, 60), "better"),  # only pairing can see this
-        ((40, 50, 60), (41, 51.1, 60.9), "worse"),
-        ((50, 58, 51), (50, 50, 50), "unclear"),
-        ((90,), (10,), "unclear"),
+        ((60, 61), (49, 50, 51, 50), 1000, "better"),
+        ((40, 41), (49, 50, 51, 50), 1000, "worse"),
+        ((58, 58), (45, 50, 55, 50), 1000, "unclear"),  # steady, but within one subset's luck
+        ((45, 75), (49, 50, 51, 50), 1000, "unclear"),
+        ((55, 55), (50, 50, 50), 20, "unclear"),  # one test image
+        ((90,), (10,), 1000, "unclear"),
     ],
 )
-def test_the_verdict_rests_on_the_paired_interval(ours, control, verdict):
-    scores = [
-        Score(accuracy=Estimate(v), balanced=Estimate(v), per_class={}) for v in (ours, control)
-    ]
-    assert Comparison(model="m", condensed=scores[0], control=scores[1]).verdict == verdict
+def test_the_verdict_rests_on_a_prediction_interval(ours, controls, images, verdict):
+    assert comparison(ours, controls, images).verdict == verdict
+
+
+def test_the_interval_is_that_of_one_more_control():
+    controls = (50.0, 53.5, 48.0, 51.0, 46.0)
+    gap = comparison((57.0,), controls).difference
+    low, high = scipy.stats.ttest_ind([57.0], controls).confidence_interval()
+    assert (gap.mean - gap.margin, gap.mean + gap.margin) == pytest.approx((low, high))
+
+
+@pytest.mark.parametrize("luck", [0.5, 1, 4])
+def test_equal_sets_are_told_apart_at_most_one_time_in_twenty(luck):
+    random = np.random.default_rng(0)
+    ours = 50 + luck * random.normal(size=(2000, 1)) + random.normal(size=(2000, 2))
+    controls = 50 + luck * random.normal(size=(2000, 5)) + random.normal(size=(2000, 5))
+    pairs = zip(map(tuple, ours.tolist()), map(tuple, controls.tolist()), strict=True)
+    assert 20 < sum(comparison(*pair).verdict != "unclear" for pair in pairs) < 120
+
+
+def test_one_seed_says_that_it_gives_no_verdict(small, tmp_path):
+    assert "one seed gives no verdict" in str(evaluate(small, report=tmp_path / "page"))
+    page = (tmp_path / "page").read_text()
+    assert "One seed gives no verdict." in page
+    assert "cannot be told" not in page
 
 
 def test_the_paper_protocol_is_the_published_one(small):
@@ -104,23 +137,35 @@ def test_a_teacher_labels_each_crop_that_the_student_sees(taught):
     assert torch.equal(torch.cat(seen["teacher"]), torch.cat(seen["student"]))
 
 
+def controls_of(made, real, count):
+    source, counts = samples.source_of(made, real), made.training_images.counts
+    return [samples.subset(source, counts, samples.draw_for(made), n).load() for n in range(count)]
+
+
 @pytest.mark.parametrize("factor", [1, 2])
-def test_the_control_is_real_images_in_the_same_bytes(factor):
+def test_a_control_is_as_many_real_images_as_the_set_trains_on_and_never_packed(factor):
     made, real = pick("digits", ipc=2, factor=factor), cut(read("digits"), 0).real
-    control = random_control(made, real, seed=0)
-    assert control.pixels.nbytes == made.images.nbytes
-    assert not torch.equal(control.pixels, random_control(made, real, seed=1).pixels)
-    shrunk = F.avg_pool2d(real.pixels.float(), factor)
-    for tile, label in zip(control.pixels, control.labels, strict=True):
-        assert (shrunk[real.labels == label] - tile).abs().flatten(1).amax(1).min() <= 0.51
+    controls = controls_of(made, real, 8)
+    assert {control.counts for control in controls} == {(2 * factor**2,) * 10}
+    assert all(control.pixels is real.pixels for control in controls)
+    assert len(torch.cat([control.rows for control in controls]).unique()) == 8 * len(made)
 
 
-def test_a_set_equal_to_its_control_differs_by_exactly_nothing():
+def test_each_set_has_controls_of_its_own():
+    real, seen = cut(read("digits"), 0).real, []
+    sets = [pick("digits", ipc=1, seed=seed) for seed in range(3)]
+    for made in (*sets, replace(sets[0], images=255 - sets[0].images)):
+        seen += [made.images, *(c.pixels[c.rows] for c in controls_of(made, real, 3))]
+    assert len(torch.stack(seen).unique(dim=0)) == 16
+
+
+def test_a_set_equal_to_its_control_differs_by_exactly_nothing(monkeypatch):
+    monkeypatch.setattr(samples, "draw_for", lambda _: 0)
     made = pick("digits", ipc=1, augment="crop,colour")
-    made = replace(made, images=random_control(made, cut(read("digits"), 0).real, seed=0).pixels)
-    result = evaluate(made)
+    (control,) = controls_of(made, cut(read("digits"), 0).real, 1)
+    result = evaluate(replace(made, images=control.pixels[control.rows]))
     assert result.accuracy.mean > 30
-    assert result.difference.values == (0,)
+    assert result.difference.mean == 0
 
 
 def test_test_classes_are_matched_by_name(make_folder):
@@ -159,7 +204,8 @@ def test_validation_images_are_neither_condensed_nor_in_the_control(make_folder)
     made, data = pick(root, ipc=7, holdout=0.3), cut(read(root), 0.3)
     held = data.validation.pixels[data.validation.rows].flatten(1).tolist()
     assert len(held) == 6
-    for images in (made.images, random_control(made, data.real, 0).pixels):
+    (control,) = controls_of(made, data.real, 1)
+    for images in (made.images, control.pixels[control.rows]):
         assert not any(image in held for image in images.flatten(1).tolist())
     assert evaluate(made).test_counts == {"a": 3, "b": 3}
 

@@ -17,6 +17,7 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import OptionError
+from dctoolkit.utils.units import format_bytes
 
 pytestmark = pytest.mark.usefixtures("short_verdicts")
 
@@ -103,7 +104,8 @@ def test_the_page_holds_the_figures_and_commands_that_give_them(cli):
     texts, row = Page(Path("page.html").read_text()).texts, json.loads(figures)["comparisons"][0]
     for arm in ("condensed", "control"):
         assert "{mean:.1f} ± {margin:.1f}".format(**row[arm]["accuracy"]) in texts
-    assert {f"{row['condensed']['per_class']['7']:.0f}%", "640 B", "720 B"} <= set(texts)
+    size = format_bytes(Path("first").stat().st_size)
+    assert {f"{row['condensed']['per_class']['7']:.0f}%", "640 B", size} <= set(texts)
     assert f" right (control: {row['control']['per_class']['7']:.0f}%)" in texts
     making, judging = commands("page.html")
     cli(*making)
@@ -116,7 +118,7 @@ def test_a_comparison_has_every_method_and_its_command(cli, two_steps):
     first = json.loads(cli("compare", "digits", *methods, *flags, "--report=page.html").stdout)
     page = Page(Path("page.html").read_text())
     assert first["verdict"] in page.texts
-    assert (page.tags.count("img"), page.tags.count("polyline")) == (30, 2)
+    assert (page.tags.count("img"), page.tags.count("polyline")) == (40, 2)
     (command,) = commands("page.html")
     assert json.loads(cli(*command, "--json").stdout)["verdict"] == first["verdict"]
 

@@ -1,15 +1,16 @@
 """`dctoolkit evaluate`."""
 
 import json
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich.table import Table
 
 import dctoolkit
-from dctoolkit.cli import flags
-from dctoolkit.utils.progress import plain_console, printable
+from dctoolkit.cli import flags, judging_flags
+from dctoolkit.cli.tables import print_lines, print_table
 from dctoolkit.utils.units import format_sizes
 
 if TYPE_CHECKING:
@@ -22,60 +23,48 @@ _IMBALANCE = 1.5  # from this ratio of class sizes, plain accuracy can mislead
 @click.command()
 @click.argument("file", type=Path)
 @click.option("--train", metavar="DATA", help="The source, for the control, if it has moved.")
-@flags.judging
-@flags.running
+@click.option("--time", metavar="DURATION", help="A wall-clock budget: 90s, 5m, 1h.")
+@judging_flags.judging
 def evaluate(file: Path, as_json: bool, **options: Any) -> None:
-    """Judge FILE against random real images of the same size."""
+    """Judge FILE against random real images and the whole data set.
+
+    Finished trainings are kept, so a stopped command goes on when it is repeated.
+    """
+    started = time.monotonic()
     small = dctoolkit.load(file)
-    result = dctoolkit.evaluate(small, **options)
+    result = dctoolkit.evaluate(small, started=started, **flags.given(options))
     if as_json:
         click.echo(json.dumps(result.to_dict(), indent=2))
         return
-    console = plain_console()
-    console.print(printable(conditions(result)))
-    console.print(f"Bytes: {format_sizes(result.nbytes)}.")
+    print_lines(result.conditions(), f"Bytes: {format_sizes(result.nbytes)}.")
     uneven = any(
         max(counts) >= _IMBALANCE * min(counts)
         for counts in (result.test_counts.values(), small.training_images.counts)
     )
-    console.print(_accuracies(result, uneven))
+    names = ("Network", "This set", "Control", "Difference", "Whole set")
+    print_table(names, _accuracies(result, uneven))
     if uneven:
-        console.print(_weakest_classes(result))
-    for comparison in result.comparisons:
-        console.print(printable(comparison))
-
-
-def conditions(result: "dctoolkit.Evaluation") -> str:
-    images, seeds = sum(result.test_counts.values()), len(result.accuracy.values)
-    tested = f"Tested on {images:,} images of {result.test}."
-    return f"{tested} Protocol: {result.protocol}. Seeds: {seeds}. Intervals: 95%."
+        print_table(("Weakest classes", "Test images", *names[1:3]), _weakest_classes(result))
+    print_lines(*result.comparisons, result.savings())
 
 
 def scores(row: "Comparison") -> tuple[object, ...]:
     return row.condensed.accuracy, row.control and row.control.accuracy, row.difference
 
 
-def _accuracies(result: "dctoolkit.Evaluation", balanced: bool) -> Table:
-    table = Table("Network", "This set", "Random", "Difference")
+def _accuracies(result: "dctoolkit.Evaluation", balanced: bool) -> Iterator[tuple[object, ...]]:
     for row in result.comparisons:
-        table.add_row(*cells(row.model, *scores(row)))
+        whole = row.whole and f"{'>= ' * bool(row.whole.instead)}{row.whole.score.accuracy}"
+        yield row.model, *scores(row), whole
         if balanced:
-            control = row.control and row.control.balanced
-            table.add_row(*cells("  balanced", row.condensed.balanced, control))
+            yield "  balanced", row.condensed.balanced, row.control and row.control.balanced
         if row.hard:
-            table.add_row(*cells("  hard labels", *scores(row.hard)))
-    return table
+            yield "  hard labels", *scores(row.hard)
 
 
-def _weakest_classes(result: "dctoolkit.Evaluation") -> Table:
+def _weakest_classes(result: "dctoolkit.Evaluation") -> Iterator[tuple[object, ...]]:
     row = result.comparisons[0]
     ours = row.condensed.per_class
-    table = Table("Weakest classes", "Test images", "This set", "Random")
     for name in sorted(ours, key=ours.__getitem__)[:_CLASSES_SHOWN]:
         control = row.control and f"{row.control.per_class[name]:.1f}"
-        table.add_row(*cells(name, result.test_counts[name], f"{ours[name]:.1f}", control))
-    return table
-
-
-def cells(*values: object) -> list[str]:
-    return ["" if value is None else printable(value) for value in values]
+        yield name, result.test_counts[name], f"{ours[name]:.1f}", control

@@ -1,41 +1,42 @@
-"""Run several methods on one data set at equal bytes and time, and rank them."""
+"""Run several methods on one data set under one budget, and rank them."""
 
 import os
 import shlex
-import time as clock
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import click
 import torch
-from torch import Tensor
 
 from dctoolkit.compression.choose_method import check_options
-from dctoolkit.compression.compress import compress
+from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.sources import Data
-from dctoolkit.data.split import Request
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning, OptionError
-from dctoolkit.evaluation.evaluate import make_evaluator
+from dctoolkit.evaluation.evaluator import Effort
+from dctoolkit.evaluation.judging import Judging
+from dctoolkit.evaluation.protocols import Model, choose_protocol, default_model
 from dctoolkit.evaluation.ranking import Contestant, Ranking
 from dctoolkit.evaluation.report import commands, page
+from dctoolkit.evaluation.series import Series, as_folder
 from dctoolkit.method import registry
 from dctoolkit.method.options import RESERVED, options_of
 from dctoolkit.method.protocol import Method
-from dctoolkit.method.run import Run
-from dctoolkit.networks.factory import NetworkSpec
-from dctoolkit.utils.checks import name_of
+from dctoolkit.utils.checks import name_of, require_whole
 from dctoolkit.utils.hardware import choose_device
 from dctoolkit.utils.progress import Progress
 from dctoolkit.utils.seeding import private_state
+
+_TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True)
+_TRUTHS |= dict.fromkeys(("0", "false", "f", "no", "n", "off"), False)
 
 
 def compare(
     data: Data,
     methods: Sequence[str | type[Method]],
     *,
-    ipc: int = 10,
+    ipc: int | None = None,
+    bytes: str | int | None = None,
     time: str | float | None = None,
     steps: int | None = None,
     factor: int | None = None,
@@ -43,107 +44,123 @@ def compare(
     augment: str = "auto",
     holdout: float | None = None,
     seed: int = 0,
+    output: str | os.PathLike[str] | None = None,
     test: Data | None = None,
     validation: bool = False,
-    model: NetworkSpec | Sequence[NetworkSpec] = (),
-    protocol: str = "quick",
+    model: Model | Sequence[Model] = (),
+    protocol: str | None = None,
     seeds: int | None = None,
+    whole: bool | None = None,
     report: str | os.PathLike[str] | None = None,
-    skip_unreadable: bool = False,
     device: str | torch.device | None = None,
+    workers: int | None = None,
     progress: bool = True,
+    **reading: Any,
 ) -> Ranking:
-    """`compress` with each method, `evaluate` each set, and rank them. The arguments are theirs.
+    """`compress` with each method, `evaluate` each set in the same way, and rank them.
 
-    A method is a name, perhaps with options (`"dm lr=0.1"`), or a class. Each has the whole of
-    `time`, with the data already decoded and no cached teacher. One that fails is listed as such.
+    A method that fails is listed as such, and the others go on.
+
+    Args:
+        data: The source, as `compress` takes it.
+        methods: Each is a name, perhaps with options (`"dm lr=0.1 factor=2"`), or a class.
+        ipc: Stored images for each class; 10 unless `bytes` is given. Sets are then ranked under
+            hard labels, since a teacher or stored labels come on top of this budget.
+        bytes: A budget for each whole file, in which a set may spend what it likes on labels.
+        time: For each method, with the data already decoded and no cached teacher.
+        output: A folder to keep the sets in. The same call goes on from what it holds.
+        protocol: The default is `"probe"` if any set was made for a pretrained network.
+        steps, factor, size, augment, holdout, seed: As in `compress`.
+        test, validation, model, seeds, whole, report: As in `evaluate`.
+        device, workers, progress, **reading: As in both.
+
+    Example:
+        >>> ranking = dctoolkit.compare("photos/", ["herding", "dm lr=0.1"], ipc=5, time="2m")
+        >>> best = ranking.contestants[0].condensed
     """
-    if isinstance(methods, str) or not methods or len(set(methods)) < len(methods):
+    if isinstance(methods, str) or not methods or len(set(map(name_of, methods))) < len(methods):
         raise OptionError("give a list of methods, each once")
-    entrants = {name_of(method): _parse(method) for method in methods}
+    require_whole(seeds=seeds)
+    entrants = {name_of(method): parse_method(method) for method in methods}
     destination, target = page.checked_destination(report), choose_device(device)
-    common: dict[str, Any] = {"ipc": ipc, "factor": factor, "size": size, "holdout": holdout}
-    common |= {"skip_unreadable": skip_unreadable, "device": target, "progress": progress}
+    judging = Judging(
+        device=target,
+        test=test,
+        train=data,
+        validation=validation,
+        model=model,
+        protocol=protocol,
+        workers=workers,
+        reading=ReadOptions(**reading),
+    )
+    shared = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps, "factor": factor}
+    shared |= {"size": size, "augment": augment, "holdout": holdout, "seed": seed} | reading
+    series = Series(
+        data=data, judging=judging, shared=shared, folder=as_folder(output), progress=progress
+    )
 
-    # A moment's rehearsal finds what is wrong with the data, and does the work that all share.
-    rehearsal = compress(data, _Rehearsal, steps=1, augment=augment, **common)
-    common["augment"] = ",".join(rehearsal.metadata.augmentation.families) or "none"
+    failures: dict[str, str] = {}
+    made = {}
+    for name, arguments in entrants.items():
+        fingerprint = series.read(arguments)
+        with _excused(name, failures, len(entrants)):
+            made[name] = series.make(name, arguments, fingerprint, afresh=True)
+
+    lead = max((each for each, _ in made.values()), key=lambda s: bool(s.metadata.backbone))
+    judging.protocol = choose_protocol(protocol, judging.models, lead.metadata.backbone)
+    judging.model = judging.models or default_model(judging.protocol, lead)
+    effort = Effort(seeds=seeds, whole=whole, hard_control=True, draw=("compare", seed))
+    contestants, references = [], {}
     with Progress(progress) as display, private_state(target):
-        evaluator = make_evaluator(
-            rehearsal,
-            test,
-            train=data,
-            validation=validation,
-            model=model,
-            protocol=protocol,
-            seeds=seeds,
-            request=Request(skip_unreadable=skip_unreadable, progress=display),
-            device=target,
-        )
-
-    contestants, failures = [], {}
-    for name, (method, options) in entrants.items():
-        try:
-            began = clock.monotonic()
-            budget: dict[str, Any] = {"time": time, "steps": steps, "seed": seed, "restart": True}
-            made = compress(data, method, **budget | common | options)
-            seconds = clock.monotonic() - began
-            with Progress(progress) as evaluator.display, private_state(target):
-                result = evaluator.evaluate(made, hard_control=True)
-        except Exception as error:  # a stranger's method must not cost the others their results
-            known = isinstance(error, DCToolkitError)
-            failures[name] = str(error) if known else f"{type(error).__name__}: {error}"
-            if len(failures) == len(entrants):
-                raise
-            warnings.warn(f"{name} failed: {failures[name]}", DCToolkitWarning, stacklevel=2)
-        else:
-            contestants.append(
-                Contestant(method=name, seconds=seconds, evaluation=result, condensed=made)
-            )
-    contestants.sort(key=lambda contestant: -contestant.accuracy.mean)
-    ranking = Ranking(contestants=tuple(contestants), failures=failures)
-
-    if destination:
-        best, flags = contestants[0], {"factor": factor, "validation": validation}
-        command = commands.to_compare(
-            list(entrants), best.condensed, best.evaluation, test, **flags
-        )
-        entries = [page.Entry(row.method, row.condensed, row.evaluation) for row in contestants]
-        page.write(destination, str(ranking), entries, evaluator.references, command)
+        for name, (condensed, seconds) in made.items():
+            display.note(f"Judging {name}.")
+            references[name] = judging.references(condensed, display)
+            with _excused(name, failures, len(entrants)):
+                result = judging.evaluator(condensed, references[name], display).evaluate(effort)
+                contestants.append(
+                    Contestant(method=name, seconds=seconds, evaluation=result, condensed=condensed)
+                )
+        contestants.sort(key=lambda contestant: -contestant.accuracy.mean)
+        ranking = Ranking(contestants=tuple(contestants), failures=failures)
+        if destination:
+            words = ["compare", lead.metadata.source.name, *(f"--method={n}" for n in entrants)]
+            lines = commands.to_repeat(words, shared, contestants[0].evaluation, judging, effort)
+            page.write_ranking(destination, ranking, references, lines)
     return ranking
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Rehearsal:
-    def condense(self, run: Run) -> Tensor:
-        """The slow imports happen here, and not in the first method's time."""
-        import sklearn.cluster  # noqa: F401
+@contextmanager
+def _excused(name: str, failures: dict[str, str], entrants: int) -> Iterator[None]:
+    """A stranger's method must not cost the others their results."""
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, DCToolkitError)
+        failures[name] = str(error) if known else f"{type(error).__name__}: {error}"
+        if len(failures) == entrants:
+            raise
+        warnings.warn(f"{name} failed: {failures[name]}", DCToolkitWarning, stacklevel=4)
 
-        images = run.initial("real")
-        torch.optim.Adam([images])
-        return images
 
-
-def _parse(method: str | type[Method]) -> tuple[str | type[Method], dict[str, Any]]:
-    """A method and its options. Besides its own, it may have a `factor` and a `preset`."""
+def parse_method(method: str | type[Method]) -> dict[str, Any]:
+    """Keywords for `compress`. Besides its own options, a method may have a factor and a preset."""
     if not isinstance(method, str):
-        return method, {}
+        return {"method": method}
     try:
         name, *settings = shlex.split(method)
     except ValueError as error:
         raise OptionError(f"cannot read the method {method!r}") from error
-    kinds = {option.name: option.kind for option in options_of(registry.load_method(name))} | {
-        "factor": int
-    }
+    kinds = {option.name: option.kind for option in options_of(registry.load_method(name))}
     options: dict[str, Any] = {}
     for setting in settings:
         key, _, text = setting.partition("=")
         key = key.lstrip("-").replace("-", "_")
-        try:
-            options[key] = click.types.convert_type(kinds.get(key, str))(text)
-        except click.BadParameter as error:
-            raise OptionError(f"{name}'s {key}: {error.message}") from error
         if key in RESERVED - {"factor", "preset"}:
             raise OptionError(f"{key} is the same for every method, so {name} cannot set it")
+        kind = int if key == "factor" else kinds.get(key, str)
+        try:
+            options[key] = _TRUTHS[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError) as error:
+            raise OptionError(f"{name}'s {key}: {text!r} is not a valid {kind.__name__}") from error
     check_options(name, **options)
-    return name, options
+    return {"method": name} | options

@@ -1,26 +1,29 @@
-"""Judge a set against its random control."""
+"""Judge a set against its random controls and the whole data."""
 
+import math
 import os
+import time as clock
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.sources import Data
-from dctoolkit.data.split import Request
 from dctoolkit.errors import DCToolkitWarning
-from dctoolkit.evaluation.evaluator import Evaluator
-from dctoolkit.evaluation.protocols import protocol_for
-from dctoolkit.evaluation.references import find_references
+from dctoolkit.evaluation.evaluator import Effort
+from dctoolkit.evaluation.judging import Judging
+from dctoolkit.evaluation.protocols import Model
 from dctoolkit.evaluation.report import commands, page
 from dctoolkit.evaluation.results import Evaluation
-from dctoolkit.networks.factory import NetworkSpec, build_network
 from dctoolkit.sets.condensed import CondensedSet, load
-from dctoolkit.utils.checks import require_positive
+from dctoolkit.utils.checks import require_whole
 from dctoolkit.utils.hardware import choose_device
 from dctoolkit.utils.progress import Progress
-from dctoolkit.utils.seeding import private_state, reseed
+from dctoolkit.utils.seeding import private_state
+from dctoolkit.utils.units import parse_duration
 
 
 def evaluate(
@@ -29,76 +32,75 @@ def evaluate(
     *,
     train: Data | None = None,
     validation: bool = False,
-    model: NetworkSpec | Sequence[NetworkSpec] = (),
-    protocol: str = "quick",
+    model: Model | Sequence[Model] = (),
+    protocol: str | None = None,
     seeds: int | None = None,
     control: bool = True,
+    whole: bool | None = None,
+    time: str | float | None = None,
     report: str | os.PathLike[str] | None = None,
-    skip_unreadable: bool = False,
     device: str | torch.device | None = None,
+    workers: int | None = None,
     progress: bool = True,
+    started: float | None = None,
+    **reading: Any,
 ) -> Evaluation:
-    """Judge a set, or a file, against random real images of the same bytes.
+    """Judge a set against random real images, and say how much of the whole data's score it keeps.
 
-    `test` defaults to the source's held-out split; `validation` scores on the share that `compress`
-    held out instead, which is the one to tune on. The control is drawn from the source, which is
-    found by itself on the machine that made the set; elsewhere, pass it as `train`. Without
-    `control`, only the set's own score is measured. `report` names an HTML page to write.
+    Finished trainings are cached, so a call that was interrupted goes on when it is repeated.
+
+    Args:
+        condensed: A set, or its file.
+        test: Test data. The default is the source's held-out split.
+        train: The source, for the controls. It is found by itself on the machine that made the set.
+        validation: Score on the share that `compress` held out, which is the one to tune on.
+        model: One network or several: a name such as `"resnet18"`, a function of
+            `(shape, classes)`, or a pretrained network as `load_backbone` takes it.
+        protocol: `"quick"`, `"probe"`, `"finetune"`, `"fixed"`, `"paper"` or `"paper-dc"`. The
+            default is `"probe"` for a pretrained `model` or a set made for one, else `"quick"`.
+        seeds: Trainings on the set, and controls. One gives no verdict.
+        control: With False, only the set's own score is measured.
+        whole: True trains on the whole data in full, and False not at all. By default it gets
+            about as long as two trainings on a set, and the result says so if that is too little.
+        time: A wall-clock budget such as `"2m"`. Fewer networks are trained to keep it, and then
+            `quick` is shortened. No other protocol's recipe is ever changed.
+        report: An HTML page to write.
+        device: `"cpu"`, `"cuda"` or `"mps"`; by default the fastest present.
+        workers: Processes on a CPU; by default one for each core. Scores do not depend on it.
+        progress: Whether to show progress on stderr.
+        started: A `time.monotonic()` reading from which `time` counts.
+        **reading: How to read the data, as in `compress`: `skip_unreadable`, `label_column`,
+            `image_column`, `split_column` and `image_folder`.
+
+    Example:
+        >>> result = dctoolkit.evaluate("photos.safetensors")
+        >>> result.accuracy.mean, result.control.mean, result.verdict, result.kept
     """
+    started = clock.monotonic() if started is None else started
+    deadline = math.inf if time is None else started + parse_duration(time)
+    require_whole(seeds=seeds)
     if not isinstance(condensed, CondensedSet):
         condensed = load(condensed)
-    destination = page.checked_destination(report)
-    target = choose_device(device)
+    destination, target = page.checked_destination(report), choose_device(device)
+    effort = Effort(seeds=seeds, control=control, whole=whole if control else bool(whole))
     with Progress(progress) as display, private_state(target):
-        evaluator = make_evaluator(
-            condensed,
-            test,
+        judging = Judging(
+            device=target,
+            test=test,
             train=train,
             validation=validation,
             model=model,
             protocol=protocol,
-            seeds=seeds,
-            request=Request(skip_unreadable=skip_unreadable, progress=display),
-            device=target,
+            workers=workers,
+            reading=ReadOptions(**reading),
         )
-        references = evaluator.references
-        if not control:
-            evaluator.references = replace(references, real=None)
-        elif references.real is None:
+        references = judging.references(condensed, display)
+        if control and references.real is None:
             message = "the set's source was not found, so there is no control; pass it as --train"
             warnings.warn(message, DCToolkitWarning, stacklevel=2)
-        result = evaluator.evaluate(condensed, hard=control)
-    if destination:
-        entry = page.Entry(condensed.metadata.method, condensed, result)
-        command = commands.to_evaluate(condensed, result, test, validation)
-        page.write(destination, str(result.comparisons[0]), [entry], references, command)
+        used = references if control or whole else replace(references, real=None)
+        result = judging.evaluator(condensed, used, display, deadline).evaluate(effort, deadline)
+        if destination:
+            lines = commands.to_evaluate(condensed, result, judging, effort)
+            page.write_evaluation(destination, condensed, result, references, lines)
     return result
-
-
-def make_evaluator(
-    condensed: CondensedSet,
-    test: Data | None,
-    *,
-    train: Data | None,
-    validation: bool,
-    model: NetworkSpec | Sequence[NetworkSpec],
-    protocol: str,
-    seeds: int | None,
-    request: Request,
-    device: torch.device,
-) -> Evaluator:
-    """A judge for this set and its like. What is wrong with the arguments is found here."""
-    require_positive(seeds=seeds)
-    plan = protocol_for(protocol, condensed)
-    models = [model] if isinstance(model, str) or callable(model) else list(model) or [plan.model]
-    for spec in models:
-        build_network(spec, condensed.shape, len(condensed.classes))
-    reseed(device, condensed.metadata.seed, "reading")
-    return Evaluator(
-        references=find_references(condensed, test, train, validation, request),
-        protocol=protocol,
-        models=models,
-        seeds=seeds or plan.seeds,
-        device=device,
-        display=request.progress,
-    )

@@ -1,127 +1,158 @@
-"""Train fresh networks on sets and on their random controls, and score them on real images."""
+"""Decide which trainings judge a set, fit them into the time, and gather their scores."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
-from torch import Tensor
-
-from dctoolkit.errors import DivergenceError
-from dctoolkit.evaluation.protocols import protocol_for
+from dctoolkit.errors import OptionError
+from dctoolkit.evaluation import samples
+from dctoolkit.evaluation.learner import Learner
+from dctoolkit.evaluation.probe import Probe
 from dctoolkit.evaluation.references import References
-from dctoolkit.evaluation.results import Comparison, Estimate, Evaluation, Score
-from dctoolkit.images.store import Images
+from dctoolkit.evaluation.results import (
+    CODED_SUBSET,
+    RANDOM_SUBSET,
+    Comparison,
+    Evaluation,
+    Score,
+    Whole,
+)
+from dctoolkit.evaluation.trials import Runner, Trial
 from dctoolkit.labels.hard import HardLabels
-from dctoolkit.networks.factory import NetworkSpec, build_network
-from dctoolkit.runtime.steps import Loops
 from dctoolkit.sets.condensed import CondensedSet
-from dctoolkit.training import trainer
-from dctoolkit.utils.checks import name_of
-from dctoolkit.utils.progress import Progress
-from dctoolkit.utils.seeding import reseed
+from dctoolkit.utils.units import format_duration
+
+_LEAST_CONTROLS, _LEAST_LENGTH = 3, 0.1
+_SLACK = 1.15  # on an estimate of the time, which rests on a few steps
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How much is trained. With None, that is left to the protocol."""
+
+    seeds: int | None = None
+    control: bool = True
+    whole: bool | None = None
+    """True trains on the whole data in full, and False not at all."""
+    hard_control: bool = False
+    """Whether a set with soft labels has controls for its hard labels in any case."""
+    draw: object = None
+    """Seeds the controls, for sets that are to share theirs."""
+    fewest: bool = False
+    """Whether to train as few networks as still give a verdict."""
+    length: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Arms:
+    """The trials behind one `Comparison`."""
+
+    learner: Learner
+    ours: list[Trial]
+    controls: list[Trial]
+    whole: tuple[Trial, str | None] | None = None
+    hard: "_Arms | None" = None
+
+    @property
+    def trials(self) -> list[Trial]:
+        whole = [self.whole[0]] if self.whole else []
+        return [*self.ours, *self.controls, *whole, *(self.hard.trials if self.hard else [])]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evaluator:
-    """Judges sets of one source by one protocol. Sets with hard labels share their controls."""
+    """Judges one set by one protocol."""
 
+    condensed: CondensedSet
     references: References
     protocol: str
-    models: Sequence[NetworkSpec]
-    seeds: int
-    device: torch.device
-    display: Progress
-    _controls: dict[object, Score] = field(default_factory=dict)
+    learners: Sequence[Learner]
+    runner: Runner
 
-    def evaluate(
-        self, condensed: CondensedSet, *, hard: bool = True, hard_control: bool = False
-    ) -> Evaluation:
-        """With `hard`, soft labels are also taken away; that has a control if theirs has none."""
-        comparisons = []
-        for spec in self.models:
-            comparison = self._compare(
-                condensed, spec, condensed.labeller.for_control() is not None
+    def evaluate(self, wanted: Effort, deadline: float = math.inf) -> Evaluation:
+        for effort in self._less_and_less(wanted):
+            arms = [self._arms(learner, effort) for learner in self.learners]
+            trials = [trial for own in arms for trial in own.trials]
+            seconds, left = self.runner.seconds(trials), deadline - time.monotonic()
+            if not seconds or _SLACK * seconds <= left:
+                break
+        else:
+            raise OptionError(
+                f"the {self.protocol} protocol needs at least {format_duration(_SLACK * seconds)} "
+                f"of training here, and {format_duration(max(0, left))} is left; raise --time"
             )
-            if condensed.soft and hard:
-                control = hard_control or comparison.control is None
-                alone = self._compare(condensed.with_hard_labels(), spec, control)
-                comparison = replace(comparison, hard=alone)
-            comparisons.append(comparison)
+        self.runner.run(trials)
+
+        condensed, source = self.condensed, self.condensed.metadata.source
+        file_bytes = condensed.file_size
+        source_bytes = source.disk_bytes or source.images * math.prod(condensed.shape)
         return Evaluation(
             protocol=self.protocol,
             test=self.references.test_name,
             test_counts=dict(zip(condensed.classes, self.references.test.counts, strict=True)),
+            left_out=self.references.left_out,
             nbytes=condensed.nbytes,
-            comparisons=tuple(comparisons),
+            file_bytes=file_bytes,
+            fewer_images=source.images / len(condensed) or None,
+            fewer_bytes=source_bytes / file_bytes or None,
+            comparisons=tuple(self._comparison(own, effort) for own in arms),
         )
 
-    def _compare(self, condensed: CondensedSet, spec: NetworkSpec, control: bool) -> Comparison:
-        name, metadata, real = name_of(spec), condensed.metadata, self.references.real
-        labels = "soft" if condensed.soft else "hard"
-        stage = f"Training {name} on {metadata.method}'s set, {labels} labels"
-        ours = self._score(condensed, spec, lambda _: condensed.training_images, stage)
-        if real is None or not control:
-            return Comparison(model=name, condensed=ours, control=None)
-        key = (spec, metadata.factor, metadata.augmentation, condensed.training_images.counts)
-        theirs = None if condensed.soft else self._controls.get(key)
-        if theirs is None:
-            stage = f"Training {name} on the control, {labels} labels"
-            rival = replace(condensed, labeller=condensed.labeller.for_control() or HardLabels())
-            theirs = self._score(rival, spec, partial(random_control, condensed, real), stage)
-        if not condensed.soft:
-            self._controls[key] = theirs
-        return Comparison(model=name, condensed=ours, control=theirs)
+    def _less_and_less(self, effort: Effort) -> Iterator[Effort]:
+        """What is given up for time: the whole data, then networks, and last `quick`'s length."""
+        yield effort
+        yield (effort := replace(effort, whole=effort.whole or False))
+        yield (effort := replace(effort, fewest=True))
+        while self.protocol == "quick" and 0.9 * effort.length >= _LEAST_LENGTH:
+            yield (effort := replace(effort, length=0.9 * effort.length))
 
-    def _score(
-        self,
-        condensed: CondensedSet,
-        spec: NetworkSpec,
-        data_for: Callable[[int], Images],
-        stage: str,
-    ) -> Score:
-        """Everything but the images is the set's, so a control differs from it in nothing else."""
-        recipe = protocol_for(self.protocol, condensed).recipe
-        labels = condensed.labeller.to(self.device)
-        test, correct = self.references.test.to(self.device), []
-        for seed in range(self.seeds):
+    def _arms(self, learner: Learner, effort: Effort) -> _Arms:
+        condensed, hard = self.condensed, self.condensed.with_hard_labels()
+        whole = None
+        if learner.source and effort.whole is not False:
+            whole = learner.whole(in_full=bool(effort.whole))
+        if isinstance(learner, Probe):
+            return replace(self._beside_controls(learner, hard, effort), whole=whole)
+        arms = replace(self._beside_controls(learner, condensed, effort), whole=whole)
+        if not (condensed.soft and effort.control):
+            return arms
+        alone = replace(effort, control=effort.hard_control or not arms.controls)
+        return replace(arms, hard=self._beside_controls(learner, hard, alone))
 
-            def show(_: str | None, fraction: float, seed: int = seed) -> None:
-                self.display.update(stage, (seed + fraction) / self.seeds)
+    def _beside_controls(self, learner: Learner, labelled: CondensedSet, effort: Effort) -> _Arms:
+        """Control number n has the first weights, batch order and augmentation of seed n."""
+        seeds, count = learner.repeats(effort.seeds)
+        if effort.fewest and not effort.seeds:
+            seeds, count = 1, min(count, _LEAST_CONTROLS)
+        images = samples.all_of(labelled.training_images)
+        ours = [learner.trial(labelled, images, seed, effort.length) for seed in range(seeds)]
+        budget = labelled.metadata.bytes  # a rival in bytes spends none of them on labels
+        labels = HardLabels() if budget else labelled.labeller.for_control()
+        if not (effort.control and labels and learner.source):
+            return _Arms(learner=learner, ours=ours, controls=[])
+        if budget:
+            control = partial(samples.coded, learner.source, budget, learner.pretrained)
+        else:
+            control = partial(samples.subset, learner.pool, labelled.training_images.counts)
+        rival, draw = replace(labelled, labeller=labels), effort.draw or samples.draw_for(labelled)
+        controls = [learner.trial(rival, control(draw, n), n, effort.length) for n in range(count)]
+        return _Arms(learner=learner, ours=ours, controls=controls)
 
-            data = data_for(seed).to(self.device)
-            reseed(self.device, "evaluation", seed)
-            network = build_network(spec, data.shape, data.num_classes).to(self.device)
-            steps = Loops(seed=seed, name="evaluation", device=self.device, show=show)
-            try:
-                trainer.train(network, data, recipe, labels, steps)
-            except DivergenceError as error:
-                message = f"{name_of(spec)} reached NaN at learning rate {recipe.lr}"
-                raise DivergenceError(f"{message}; try another model") from error
-            correct.append(trainer.correct_by_class(network, test))
-        return _summarise(torch.stack(correct), test, condensed.classes)
+    def _comparison(self, arms: _Arms, effort: Effort) -> Comparison:
+        test = arms.learner.test
 
+        def score(trials: list[Trial]) -> Score:
+            return Score.of(self.runner.answers(trials), test, self.condensed.classes)
 
-def random_control(condensed: CondensedSet, real: Images, seed: int) -> Images:
-    """Random real images in place of the set's, class for class, packed and stored as they are."""
-    reseed(real.device, "control", seed)
-    ours = condensed.training_images
-    pixels = torch.empty_like(ours.pixels)
-    for label, positions in enumerate(ours.by_class):
-        chosen = real.choose(label, len(positions))
-        chosen = chosen[torch.arange(len(positions)) % len(chosen)]  # a set may outnumber its class
-        tiles = condensed.metadata.codec.encode(real.take(chosen))
-        pixels[positions] = real.space.quantise(tiles)
-    return replace(ours, pixels=pixels, space=real.space)
-
-
-def _summarise(correct: Tensor, test: Images, names: tuple[str, ...]) -> Score:
-    """`correct` has a row for each seed and a column for each class."""
-    counts = torch.tensor(test.counts, dtype=torch.float64)
-    by_class = (100 * correct / counts)[:, counts > 0]
-    present = [name for name, images in zip(names, test.counts, strict=True) if images]
-    return Score(
-        accuracy=Estimate(tuple((100 * correct.sum(1).double() / len(test)).tolist())),
-        balanced=Estimate(tuple(by_class.mean(1).tolist())),
-        per_class=dict(zip(present, by_class.mean(0).tolist(), strict=True)),
-    )
+        return Comparison(
+            model=arms.learner.name,
+            condensed=score(arms.ours),
+            control=score(arms.controls) if arms.controls else None,
+            test_images=len(test),
+            control_name=CODED_SUBSET if self.condensed.metadata.bytes else RANDOM_SUBSET,
+            whole=arms.whole and Whole(score=score([arms.whole[0]]), instead=arms.whole[1]),
+            steps=arms.learner.steps(effort.length),
+            hard=arms.hard and self._comparison(arms.hard, effort),
+        )

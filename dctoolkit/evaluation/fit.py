@@ -27,8 +27,18 @@ def fit(
 ) -> None:
     """Train in place on a set, under its own labels and augmentation, or on real images.
 
-    A set's default recipe is the `quick` protocol's. Real images need a recipe, and are augmented
-    only as it says. The network is left on the device, in eval mode.
+    Args:
+        network: Maps normalised (batch, channels, height, width) images to logits. It is left on
+            the device, in eval mode.
+        data: A set, or real `Images` such as `held_out` gives.
+        recipe: For a set, the default is the `quick` protocol's. Real images need one, and are
+            augmented only as it says.
+        seed: For the batch order and the augmentation.
+        device: `"cpu"`, `"cuda"` or `"mps"`; by default the fastest present.
+
+    Example:
+        >>> network = dctoolkit.build_network("resnet18", small.shape, len(small.classes))
+        >>> dctoolkit.fit(network, small, dctoolkit.Recipe(epochs=100, batch=32))
     """
     target = choose_device(device)
     if isinstance(data, CondensedSet):
@@ -47,6 +57,14 @@ def fit(
 
 
 def accuracy(network: nn.Module, images: Images) -> float:
-    """The percentage that a network gets right, on the device where it is."""
+    """The percentage that a network gets right.
+
+    Args:
+        network: It is put in eval mode, and runs on the device where it is.
+        images: Real images, such as `held_out` gives.
+
+    Example:
+        >>> dctoolkit.accuracy(network, dctoolkit.held_out(small, validation_dataset).test)
+    """
     images = replace(images, device=next(network.parameters()).device)
     return 100 * int(trainer.correct_by_class(network.eval(), images).sum()) / len(images)

@@ -1,36 +1,15 @@
-"""Accuracies over seeds, their intervals, and what they say about a set."""
+"""Scores, and what they say about a set."""
 
-import math
-import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.special import stdtrit
+from torch import Tensor
 
+from dctoolkit.evaluation.estimates import Difference, Estimate, from_controls
+from dctoolkit.images.store import Images
 
-@dataclass(frozen=True)
-class Estimate:
-    """One figure for each seed, in percent."""
-
-    values: tuple[float, ...]
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.values)
-
-    @property
-    def margin(self) -> float | None:
-        """Half the width of the mean's 95% Student's t interval. One seed gives none."""
-        count = len(self.values)
-        if count < 2:
-            return None
-        return float(stdtrit(count - 1, 0.975)) * statistics.stdev(self.values) / math.sqrt(count)
-
-    def __str__(self) -> str:
-        return f"{self.mean:.1f}" + ("" if self.margin is None else f" ± {self.margin:.1f}")
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"mean": self.mean, "margin": self.margin, "values": list(self.values)}
+RANDOM_SUBSET = "a random subset of the same size"
+CODED_SUBSET = "random real images coded into the same bytes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +20,21 @@ class Score:
     balanced: Estimate
     """The mean over classes of each class's accuracy."""
     per_class: dict[str, float]
-    """The mean over seeds, for each class that has test images."""
+    """The mean over trainings, for each class that has test images."""
+
+    @classmethod
+    def of(cls, right: Tensor, test: Images, names: tuple[str, ...]) -> "Score":
+        """From (trainings, test images) of right and wrong answers."""
+        percent = 100 * right.double()
+        members = {name: own for name, own in zip(names, test.by_class, strict=True) if len(own)}
+        by_class = percent.new_zeros(len(right), len(members))
+        for column, own in enumerate(members.values()):
+            by_class[:, column] = percent[:, own].mean(1)
+        return cls(
+            accuracy=Estimate(tuple(percent.mean(1).tolist())),
+            balanced=Estimate(tuple(by_class.mean(1).tolist())),
+            per_class=dict(zip(members, by_class.mean(0).tolist(), strict=True)),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         figures = {"accuracy": self.accuracy.to_dict(), "balanced": self.balanced.to_dict()}
@@ -49,22 +42,45 @@ class Score:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Whole:
+    """The score of all the real training images, under hard labels."""
+
+    score: Score
+    instead: str | None = None
+    """What was trained, where training in full was too dear. The true score is then higher."""
+
+    def __str__(self) -> str:
+        if not self.instead:
+            return f"The whole set scores {self.score.accuracy}%."
+        return (
+            f"The whole set was too dear to score in full (--whole does that): {self.instead} "
+            f"reached {self.score.accuracy}%."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.score.to_dict() | {"instead": self.instead}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """A set beside its random control, on one architecture."""
+    """A set beside its random controls and the whole data, on one network."""
 
     model: str
     condensed: Score
     control: Score | None
+    test_images: int
+    control_name: str = RANDOM_SUBSET
+    whole: Whole | None = None
+    steps: int | None = None
+    """Of each training on the set or a control. A probe has none."""
     hard: "Comparison | None" = None
     """For a set with soft labels: the same images under their hard labels alone."""
 
     @property
-    def difference(self) -> Estimate | None:
-        """Paired by seed: both networks share their first weights, batches and augmentation."""
+    def difference(self) -> Difference | None:
         if self.control is None:
             return None
-        pairs = zip(self.condensed.accuracy.values, self.control.accuracy.values, strict=True)
-        return Estimate(tuple(ours - theirs for ours, theirs in pairs))
+        return from_controls(self.condensed.accuracy, self.control.accuracy, self.test_images)
 
     @property
     def verdict(self) -> str:
@@ -72,55 +88,76 @@ class Comparison:
         gap = self.difference
         if gap is None:
             return "no control"
-        if gap.margin is None or abs(gap.mean) <= gap.margin:
-            return "unclear"
-        return "better" if gap.mean > 0 else "worse"
+        return "unclear" if not gap.decisive else "better" if gap.mean > 0 else "worse"
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, for people."""
+        return "no verdict" if self.difference and self.difference.margin is None else self.verdict
+
+    @property
+    def kept(self) -> float | None:
+        """The share of the whole data's accuracy. With `whole.instead`, it is an upper bound."""
+        whole = self.whole and self.whole.score.accuracy.mean
+        return self.condensed.accuracy.mean / whole if whole else None
 
     def __str__(self) -> str:
         text = f"On {self.model} the set scores {self.condensed.accuracy}%."
         if self.hard and self.hard.control and not self.control:
             text += " Its labels are stored, with no teacher to label a control."
         elif not self.control:
-            text += " Without its source there is no control, and so no verdict."
+            text += " There is no control, and so no verdict."
         text += self._against_control()
         if self.hard:
             text += f" With hard labels alone it scores {self.hard.condensed.accuracy}%."
             text += self.hard._against_control()
-        return text
+        return text + self._against_whole()
 
     def _against_control(self) -> str:
-        if self.control is None:
+        if self.control is None or (gap := self.difference) is None:
             return ""
-        outcome = {
-            "better": "It beats",
-            "worse": "It loses to",
-            "unclear": "These seeds cannot tell it from",
-        }[self.verdict]
-        return (
-            f" {outcome} a random subset of the same size ({self.control.accuracy}%): "
-            f"the difference is {self.difference} points."
-        )
+        rival = f"{self.control_name} ({self.control.accuracy}%)"
+        if gap.margin is None:
+            return (
+                f" Against {rival} the difference is {gap} points, but one seed gives no verdict."
+            )
+        outcome = {"better": "beats", "worse": "loses to", "unclear": "cannot be told from"}
+        return f" It {outcome[self.verdict]} {rival}: the difference is {gap} points."
+
+    def _against_whole(self) -> str:
+        if self.whole is None or self.kept is None:
+            return ""
+        score = self.whole.score.accuracy
+        if not self.whole.instead:
+            return f" It keeps {self.kept:.0%} of the whole set's accuracy ({score}%)."
+        bound = f" It keeps at most {self.kept:.0%} of the whole set's accuracy." * (self.kept < 1)
+        return f"{bound} {self.whole}"
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "model": self.model,
-            "verdict": self.verdict,
-            "condensed": self.condensed.to_dict(),
-            "control": self.control and self.control.to_dict(),
-            "difference": self.difference and self.difference.to_dict(),
-            "hard": self.hard and self.hard.to_dict(),
-        }
+        parts = ("condensed", "control", "difference", "whole", "hard")
+        return (
+            {"model": self.model, "verdict": self.verdict, "steps": self.steps}
+            | {"control_name": self.control_name, "kept": self.kept}
+            | {name: (part := getattr(self, name)) and part.to_dict() for name in parts}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """One comparison for each architecture. The shorthand properties read the first."""
+    """One comparison for each network. The shorthand properties read the first."""
 
     protocol: str
     test: str
     """What was scored on, in words."""
     test_counts: dict[str, int]
+    left_out: int
+    """Test images that were not scored, because the source has copies of them."""
     nbytes: dict[str, int]
+    file_bytes: int
+    fewer_images: float | None
+    """How many times fewer images it trains on than its source has."""
+    fewer_bytes: float | None
+    """How many times smaller its file is than its source's training images."""
     comparisons: tuple[Comparison, ...]
 
     @property
@@ -133,15 +170,46 @@ class Evaluation:
         return control.accuracy if control else None
 
     @property
-    def difference(self) -> Estimate | None:
+    def difference(self) -> Difference | None:
         return self.comparisons[0].difference
 
     @property
     def verdict(self) -> str:
         return self.comparisons[0].verdict
 
+    @property
+    def whole(self) -> Whole | None:
+        return self.comparisons[0].whole
+
+    @property
+    def kept(self) -> float | None:
+        return self.comparisons[0].kept
+
+    def conditions(self, trainings: bool = True) -> str:
+        """What was tested on and how, in a few sentences."""
+        text = f"Tested on {sum(self.test_counts.values()):,} images of {self.test}"
+        if self.left_out:
+            text += f"; {self.left_out:,} more were left out as copies of the source's"
+        text += f". Protocol: {self.protocol}"
+        if trainings and (steps := self.comparisons[0].steps):
+            text += f", {steps:,} steps. Seeds: {len(self.accuracy.values)}"
+        if trainings and self.control:
+            text += f". Controls: {len(self.control.values)}"
+        return text + ". Intervals: 95%."
+
+    def savings(self) -> str:
+        if self.fewer_images is None or self.fewer_bytes is None:
+            return ""
+        images, nbytes = (times_fewer(x) for x in (self.fewer_images, self.fewer_bytes))
+        return f"It has {images} images and {nbytes} bytes than its source."
+
     def __str__(self) -> str:
-        return "\n".join(map(str, self.comparisons))
+        return "\n".join(filter(None, [*map(str, self.comparisons), self.savings()]))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"comparisons": [c.to_dict() for c in self.comparisons]}
+
+
+def times_fewer(ratio: float) -> str:
+    times = max(ratio, 1 / ratio)
+    return f"{times:,.{int(times < 10)}f}× {'fewer' if ratio >= 1 else 'more'}"

@@ -1,8 +1,7 @@
-"""Gather what the page shows, and fill its template."""
+"""Gather what a page shows, and fill its template."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,24 +10,18 @@ import jinja2
 import markupsafe
 
 from dctoolkit.errors import OptionError
+from dctoolkit.evaluation.curve import Curve
+from dctoolkit.evaluation.ranking import Ranking
 from dctoolkit.evaluation.references import References
-from dctoolkit.evaluation.results import Comparison, Evaluation, Score
-from dctoolkit.images import pictures
+from dctoolkit.evaluation.report import chart, gallery
+from dctoolkit.evaluation.report.gallery import Entry
+from dctoolkit.evaluation.results import Comparison, Evaluation, times_fewer
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.utils.progress import printable
 from dctoolkit.utils.storage import check_writable, replacing
 from dctoolkit.utils.units import format_bytes, format_shape
 
 _MARK = b'<meta name="generator" content="dctoolkit">'
-_OPEN_CLASSES = 20  # past this many the weakest are shown, and the rest are folded away
-_HEIGHT, _FOLDED_HEIGHT = 64, 32
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    condensed: CondensedSet
-    evaluation: Evaluation
 
 
 def checked_destination(path: str | os.PathLike[str] | None) -> Path | None:
@@ -44,14 +37,58 @@ def checked_destination(path: str | os.PathLike[str] | None) -> Path | None:
     return path
 
 
-def write(
+def write_evaluation(
     path: Path,
-    verdict: str,
-    entries: Sequence[Entry],
+    condensed: CondensedSet,
+    result: Evaluation,
     references: References,
     commands: Sequence[str],
 ) -> None:
-    """The first entry leads: its accuracy orders the classes."""
+    row = result.comparisons[0]
+    entry = Entry(condensed.metadata.method, condensed, result, references.real, row)
+    _write_sets(path, [entry], headline=_headline(row), verdict=str(row), commands=commands)
+
+
+def write_ranking(
+    path: Path, ranking: Ranking, references: Mapping[str, References], commands: Sequence[str]
+) -> None:
+    entries = [
+        Entry(c.method, c.condensed, c.evaluation, references[c.method].real, c.within_budget[0])
+        for c in ranking.contestants
+    ]
+    headline = f"Of {len(entries)} methods, {entries[0].name} scores highest {ranking.budget}."
+    if len(entries) == 1:
+        headline = _headline(entries[0].ranked)
+    _write_sets(path, entries, headline=headline, verdict=str(ranking), commands=commands)
+
+
+def write_curve(path: Path, curve: Curve, commands: Sequence[str]) -> None:
+    strips = [gallery.overview(point.condensed) for point in curve.points]
+    shown = {"strips": strips, "shown": gallery.OVERVIEW_CLASSES}
+    _write(path, "sweep.html", curve=curve, chart=chart.draw(curve), commands=commands, **shown)
+
+
+def _write_sets(path: Path, entries: Sequence[Entry], **values: Any) -> None:
+    first = entries[0]
+    _write(
+        path,
+        "page.html",
+        entries=entries,
+        first=first,
+        facts=list(_facts(first)),
+        networks={
+            comparison.model: list(_bars(entries, position))
+            for position, comparison in enumerate(first.evaluation.comparisons)
+        },
+        curves=[entry for entry in entries if len(entry.condensed.metadata.losses) > 1],
+        copies=list(gallery.near_copies(entries)),
+        classes=list(gallery.classes(entries)),
+        open_classes=gallery.OPEN_CLASSES,
+        **values,
+    )
+
+
+def _write(path: Path, template: str, **values: Any) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -61,40 +98,41 @@ def write(
         finalize=lambda value: value if isinstance(value, markupsafe.Markup) else printable(value),
     )
     environment.filters |= {"bytes": format_bytes, "shape": format_shape, "curve": _curve}
-    environment.filters["unbroken"] = _unbroken
-    first = entries[0]
-    text = environment.get_template("page.html").render(
-        headline=_headline(entries),
-        verdict=verdict,
-        entries=entries,
-        first=first,
-        networks={
-            comparison.model: list(_bars(entries, position))
-            for position, comparison in enumerate(first.evaluation.comparisons)
-        },
-        classes=list(_classes(entries, references)),
-        open_classes=_OPEN_CLASSES,
-        commands=commands,
-        version=version("dctoolkit"),
-    )
+    environment.filters |= {"unbroken": _unbroken, "points": _points}
+    text = environment.get_template(template).render(version=version("dctoolkit"), **values)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 
-def _headline(entries: Sequence[Entry]) -> str:
-    if len(entries) > 1:
-        return f"Of {len(entries)} methods, {entries[0].name} scores highest at equal bytes."
-    row = entries[0].evaluation.comparisons[0]
+def _headline(row: Comparison) -> str:
     subject = "This set"
     if row.hard and row.hard.control and not row.control:
         subject, row = "With hard labels, this set", row.hard
-    gap = abs(row.difference.mean) if row.difference else 0
+    if row.difference is None:
+        return f"{subject} has no control, and so no verdict."
+    if row.difference.margin is None:
+        return "One seed gives no verdict."
+    gap = abs(row.difference.mean)
     return {
-        "better": f"{subject} beats a random subset by {gap:.1f} points.",
-        "worse": f"{subject} loses to a random subset by {gap:.1f} points.",
-        "unclear": f"{subject} cannot be told from a random subset.",
-        "no control": f"{subject} has no control, and so no verdict.",
+        "better": f"{subject} beats random real images by {gap:.1f} points.",
+        "worse": f"{subject} loses to random real images by {gap:.1f} points.",
+        "unclear": f"{subject} cannot be told from random real images.",
     }[row.verdict]
+
+
+def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
+    """What was given up and what was gained, as large figures."""
+    result, accuracy = entry.evaluation, entry.ranked.condensed.accuracy.mean
+    yield f"{accuracy:.1f}%", "test accuracy"
+    if result.whole and (whole := result.whole.score.accuracy.mean):
+        if not result.whole.instead:
+            yield f"{accuracy / whole:.0%}", "of the whole set's accuracy"
+        elif accuracy < whole:
+            yield f"≤ {accuracy / whole:.0%}", "of the whole set's accuracy"
+    for ratio, kind in ((result.fewer_images, "images"), (result.fewer_bytes, "bytes")):
+        if ratio:
+            figure, direction = times_fewer(ratio).split()
+            yield figure, f"{direction} {kind}"
 
 
 def _unbroken(text: str) -> markupsafe.Markup:
@@ -113,34 +151,11 @@ def _bars(entries: Sequence[Entry], position: int) -> Iterator[dict[str, Any]]:
             continue
         soft = {"name": entry.name, "note": "soft labels", "row": comparison}
         hard = {"name": entry.name, "note": "hard labels", "row": comparison.hard}
-        yield from (soft, hard) if len(entries) == 1 else (hard, soft)  # as they are ranked
+        yield from (soft, hard) if entry.ranked.hard else (hard, soft)  # as they are ranked
 
 
-def _classes(entries: Sequence[Entry], references: References) -> Iterator[dict[str, Any]]:
-    first, real = entries[0], references.real or references.test
-    names, lead = first.condensed.classes, first.evaluation.comparisons[0]
-    order = list(range(len(names)))
-    if len(names) > _OPEN_CLASSES:
-        order.sort(key=lambda label: lead.condensed.per_class.get(names[label], 101))
-    for place, label in enumerate(order):
-        height, count = (_HEIGHT, 6) if place < _OPEN_CLASSES else (_FOLDED_HEIGHT, 3)
-        name, sets = names[label], []
-        for entry in entries:
-            own = entry.condensed.training_images.by_class[label][:count]
-            row: Comparison = entry.evaluation.comparisons[0]
-            row = row.hard if row.hard and len(entries) > 1 else row
-            strip = pictures.strip(entry.condensed.pixels(own), height) if len(own) else None
-            sets.append({"name": entry.name, "strip": strip, "score": _of(row.condensed, name)})
-        chosen = real.by_class[label][:count]
-        strip = (
-            pictures.strip(real.space.quantise(real.take(chosen)), height) if len(chosen) else None
-        )
-        control = _of(lead.control, name) if len(entries) == 1 else None
-        yield {"name": name, "sets": sets, "real": strip, "control": control}
-
-
-def _of(score: Score | None, name: str) -> float | None:
-    return score.per_class.get(name) if score else None
+def _points(places: Sequence[chart.Place]) -> str:
+    return " ".join(f"{x},{y}" for x, y in places)
 
 
 def _curve(losses: Sequence[float]) -> str:
