@@ -22,6 +22,15 @@ class Codec(ABC):
         """The training images in each stored image."""
         return 1
 
+    @property
+    def quantum(self) -> float | None:
+        """The step to which `decode` rounds each value of `transform(tiles)`, if it does."""
+        return None
+
+    def transform(self, tiles: Tensor, inverse: bool = False) -> Tensor:
+        """Tiles in the orthonormal basis that they are stored in, or back from it."""
+        return tiles
+
     def tile_size(self, size: Size) -> Size:
         """The height and width of a tile, for training images of `size`."""
         return size

@@ -8,6 +8,7 @@ import struct
 import zlib
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from statistics import fmean
 from typing import ClassVar, Self
 
 import torch
@@ -33,6 +34,14 @@ class Dct(Lossy):
     """In levels of a byte."""
     rate: float = 3.5
     """The bits that are written for each unit of log₂(1 + |value|)."""
+
+    @property
+    def quantum(self) -> float:
+        ranges = zip(self.space.low, self.space.high, self.space.std, strict=True)
+        return self.step * fmean((high - low) / 255 / std for low, high, std in ranges)
+
+    def transform(self, tiles: Tensor, inverse: bool = False) -> Tensor:
+        return transform(tiles, inverse)
 
     def calibrated(self, pixels: Tensor) -> Self:
         size = pixels.shape[2], pixels.shape[3]
