@@ -1,6 +1,6 @@
+from .api import compress as compress
 from .codecs.tiles import Tiles as Tiles
 from .compression.choose_method import check_options as check_options
-from .compression.compress import compress as compress
 from .compression.importing import import_set as import_set
 from .compression.relabel import relabel as relabel
 from .errors import DataError as DataError

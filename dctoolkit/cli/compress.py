@@ -20,6 +20,7 @@ from dctoolkit.utils.units import (
     format_shape,
     format_sizes,
     parse_bytes,
+    parse_share,
 )
 
 
@@ -67,6 +68,14 @@ def _flag(method: str, option: Option, paper: Any) -> click.Option:
 @click.option("--preset", metavar="[fast|paper]", help="Tuned for speed, or as published.")
 @flags.making
 @click.option("--bytes", metavar="SIZE", help="A budget for the whole file instead: 300kB, 2MB.")
+@click.option(
+    "--keep", metavar="SHARE", help="Or find the least size that keeps this accuracy: 95%."
+)
+@click.option(
+    "--minimise",
+    type=click.Choice(["images", "bytes"]),
+    help="What --keep counts.  [default: images]",
+)
 @data_flags.reading
 @flags.device
 @flags.workers
@@ -115,13 +124,19 @@ def _default_output(data: str | None, options: dict[str, Any]) -> Path:
     budget = f"ipc{options.get('ipc', 10)}"
     if "bytes" in options:
         budget = format_bytes(parse_bytes(options["bytes"])).replace(" ", "")
+    if "keep" in options:
+        budget = f"keep{100 * parse_share(options['keep']):g}"
     return Path(f"{name}-{registry.name_of_method(type(method))}-{budget}.safetensors")
 
 
 def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> list[str]:
     metadata, source, data = small.metadata, small.metadata.source, small.training_images
-    before, after = source.images * math.prod(small.shape), output.stat().st_size
-    had = f"{source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)} of pixels"
+    before, after = (
+        source.disk_bytes or source.images * math.prod(small.shape),
+        output.stat().st_size,
+    )
+    had = f"{source.images:,} images, {format_shape(small.shape)}: {format_bytes(before)}"
+    had += " on disk" if source.disk_bytes else " of pixels"
     stored, (height, width) = f"{len(small.labels):,} images", data.pixels.shape[2:]
     if len(data) > len(small.labels):
         stored += f" that hold {len(data):,} tiles"
@@ -135,6 +150,11 @@ def _summary(small: "dctoolkit.CondensedSet", output: Path, seconds: float) -> l
         f"Before    {had if before else 'no data'}",
         f"After     {stored}: {format_bytes(after)} on disk{share}",
         *([f"Holds     {format_sizes(small.nbytes)}"] if small.soft else []),
+        *(
+            [f"Keeps     {metadata.kept:.1%} of the whole data's accuracy, on held-out images"]
+            if metadata.kept
+            else []
+        ),
         f"Time      {format_duration(seconds)} by {metadata.method}",
         f"File      {output}",
         f"Evaluate  {command_line(evaluate)}",

@@ -2,7 +2,7 @@
 
 import os
 import time as clock
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import torch
 from dctoolkit.compression.choose_method import check_options, default_for
 from dctoolkit.compression.execute import Context, execute
 from dctoolkit.compression.plan import make_plan, plan_without_data, read_for
-from dctoolkit.compression.settings import parse_arguments
+from dctoolkit.compression.settings import Settings, parse_arguments
+from dctoolkit.data.load import RealData
 from dctoolkit.data.readers.named import EMBEDDED, named_source
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.errors import OptionError
@@ -25,24 +26,19 @@ from dctoolkit.utils.hardware import choose_device
 from dctoolkit.utils.progress import Progress
 from dctoolkit.utils.seeding import private_state, reseed
 from dctoolkit.utils.storage import check_output
+from dctoolkit.utils.units import format_shape
 
 Location = str | os.PathLike[str]
+
+
+Search = Callable[[RealData, Method, Settings, Context], CondensedSet]
 
 
 def compress(
     data: Data | None = None,
     method: str | type[Method] | None = None,
     *,
-    ipc: int | None = None,
-    bytes: str | int | None = None,
-    time: str | float | None = None,
-    steps: int | None = None,
-    preset: str = "fast",
-    factor: int | None = None,
-    size: str | int | tuple[int, int] | None = None,
-    augment: str = "auto",
-    holdout: float | None = None,
-    seed: int = 0,
+    search: Search | None = None,
     output: Location | None = None,
     force: bool = False,
     checkpoint: Location | None = None,
@@ -52,53 +48,18 @@ def compress(
     distributed: bool = False,
     progress: bool = True,
     started: float | None = None,
-    **options: Any,
+    **arguments: Any,
 ) -> CondensedSet:
-    """Make a small training set from a large one.
+    """The life of a run: claim the output, read, make the set, save it, and clear the state.
 
-    Args:
-        data: A path, a known name such as `"cifar10"`, or a `Dataset`. The default is `"digits"`.
-        method: An installed method's name, or a method's class. The default follows the data.
-        ipc: Stored images for each class; 10 unless `bytes` is given.
-        bytes: A budget for the whole file, such as `"300kB"`.
-        time: A wall-clock budget for the call, such as `"5m"`, or seconds. With neither this nor
-            `steps`, the `fast` preset has a budget that follows from the data's shape.
-        steps: Fix the work instead. A seed then fixes the bytes.
-        preset: `"fast"`, `"paper"`, or another of the method's.
-        factor: Pack factor × factor tiles into each stored image.
-        size: The images' side, or their `(height, width)`.
-        augment: `"auto"`, `"none"`, or families joined by commas.
-        holdout: A share of each class to keep from the method, for validation.
-        seed: For every random choice of the method.
-        output: A file to save the set in. The run is then checkpointed beside it, so that the same
-            call goes on after an interruption.
-        force: Replace `output` if it exists.
-        checkpoint: A folder for that state instead, which is left for the caller to delete.
-        restart: Discard saved state, and train any cached teacher again.
-        device: `"cpu"`, `"cuda"` or `"mps"`; by default the fastest present.
-        workers: Processes on a CPU; by default one for each core. The images do not depend on it.
-        distributed: Every process that torchrun started makes this call, and they share the work.
-        progress: Whether to show progress on stderr.
-        started: A `time.monotonic()` reading from which `time` counts.
-        **options: The method's own options, and how to read the data: `skip_unreadable`,
-            `label_column`, `image_column`, `split_column` and `image_folder`; and
-            `min_classes=1`, to accept data of one class.
-
-    Returns:
-        A torch `Dataset` of (float32 C×H×W image, label) items.
-
-    Raises:
-        TimeBudgetError: Before the optimisation, if `time` is too short for every class.
-
-    Example:
-        >>> small = dctoolkit.compress("photos/", ipc=10, time="5m", output="photos.safetensors")
+    `dctoolkit.compress` documents the arguments. A `search` makes the set in place of one plan.
     """
     started = clock.monotonic() if started is None else started
-    budgets = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps, "preset": preset}
-    images = {"factor": factor, "size": size, "augment": augment, "holdout": holdout, "seed": seed}
-    settings, reading, options = parse_arguments(budgets | images | options)
-    chosen = check_options(method, preset=preset, **options)
+    settings, reading, options = parse_arguments(arguments)
+    chosen = check_options(method, preset=settings.preset, **options)
     outline = getattr(chosen, "outline", lambda: None)()
+    if outline and search:
+        raise OptionError("keep needs data to measure accuracy on")
     if outline and data is not None:
         name = registry.name_of_method(type(chosen))
         raise OptionError(f"with these options {name} runs with no data; give it none")
@@ -115,18 +76,12 @@ def compress(
         Progress(progress and first) as display,
         private_state(target),
     ):
-        reseed(target, seed, "reading")
+        reseed(target, settings.seed, "reading")
         if data is None and not outline:
             display.note(f"No data given, so using the embedded '{EMBEDDED}' set.")
         if method is None:
             chosen, reason = default_for(source, settings, options)
             display.note(f"Method: {registry.name_of_method(type(chosen))}, {reason}.")
-        if outline:
-            plan = plan_without_data(outline, chosen, settings, target)
-        else:
-            plan = make_plan(read_for(source, chosen, settings, display), chosen, settings, target)
-        for line in plan.summary():
-            display.note(line)
         context = Context(
             device=target,
             display=display,
@@ -136,13 +91,27 @@ def compress(
             local_workers=workers,
             torchrun=ranks,
         )
-        result = execute(plan, settings, context)
+        if outline:
+            plan = plan_without_data(outline, chosen, settings, target)
+            display.note(
+                f"No data: {plan.task.num_classes:,} classes, {format_shape(plan.task.shape)}."
+            )
+            result = execute(plan, settings, context)
+        else:
+            real = read_for(source, chosen, settings, display)
+            for line in real.summary():
+                display.note(line)
+            result = (search or _as_asked)(real, chosen, settings, context)
         if file and folder and first:
             result.save(file)
             if not checkpoint:
                 clear(folder)
     result.origin = None if source.location else data
     return result
+
+
+def _as_asked(data: RealData, method: Method, settings: Settings, context: Context) -> CondensedSet:
+    return execute(make_plan(data, method, settings, context.device), settings, context)
 
 
 def unfinished(output: Path) -> Path:

@@ -19,8 +19,10 @@ from dctoolkit.compression.plan import Plan
 from dctoolkit.compression.settings import Settings
 from dctoolkit.errors import DataError, TimeBudgetError
 from dctoolkit.images.augment import PUBLISHED, Augmentation
+from dctoolkit.images.store import Images
 from dctoolkit.method import registry
 from dctoolkit.method.options import option_values, recorded_options
+from dctoolkit.method.protocol import Method
 from dctoolkit.runtime.checkpoint import Checkpoint
 from dctoolkit.runtime.local import count_workers, run_on_workers, threads
 from dctoolkit.runtime.trained import TrainedCache, weights_digest
@@ -34,7 +36,7 @@ _WRAP_UP_SECONDS = 2.5  # for starting Python, writing the file and leaving
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Where and when a job runs. None of it decides the images, unless through the clock."""
+    """Where and when a job runs. It is no part of what a file records."""
 
     device: torch.device
     display: Progress
@@ -44,6 +46,8 @@ class Context:
     restart: bool = False
     local_workers: int | None = None
     torchrun: Workers | None = None
+    start: Images | None = None
+    """An earlier set of the same data, for the images to start from."""
 
 
 def execute(plan: Plan, settings: Settings, context: Context) -> CondensedSet:
@@ -54,8 +58,9 @@ def execute(plan: Plan, settings: Settings, context: Context) -> CondensedSet:
     count = ranks.size
     if not context.torchrun:
         count = count_workers(context.local_workers, real.device, real.size)
-    seen = (plan.record, real.space, version("dctoolkit"))
-    with checkpoint.opened(_identity(plan, settings), context.restart, ranks):
+    seen = (plan.record, len(real), real.space, version("dctoolkit"))
+    identity = identity_of(plan.method, settings, plan.record.fingerprint) | {"ipc": plan.task.ipc}
+    with checkpoint.opened(identity, context.restart, ranks):
         job = Job(
             method=plan.method,
             task=plan.task,
@@ -63,6 +68,7 @@ def execute(plan: Plan, settings: Settings, context: Context) -> CondensedSet:
             augmentation=settings.augmentation() or _augmentation(plan, checkpoint, ranks, display),
             seed=settings.seed,
             steps=settings.steps,
+            start=context.start and context.start.to(real.device),
             checkpoint=checkpoint,
             progress=display,
             workers=ranks,
@@ -85,17 +91,17 @@ def execute(plan: Plan, settings: Settings, context: Context) -> CondensedSet:
         return assemble(made, job, plan, settings)
 
 
-def _identity(plan: Plan, settings: Settings) -> dict[str, Any]:
+def identity_of(method: Method, settings: Settings, fingerprint: str) -> dict[str, Any]:
     """All that must be the same for a run to go on from another's checkpoint."""
-    identity = {"method": registry.name_of_method(type(plan.method))} | vars(settings)
-    identity |= {"ipc": plan.task.ipc} | recorded_options(plan.method)
-    for name, value in option_values(plan.method).items():  # these can change under one name
+    identity = {"method": registry.name_of_method(type(method))} | vars(settings)
+    identity |= recorded_options(method)
+    for name, value in option_values(method).items():  # these can change under one name
         if isinstance(value, Path):
             with value.open("rb") as file:
                 identity[f"{name}'s digest"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
         elif isinstance(value, torch.nn.Module):
             identity[f"{name}'s digest"] = weights_digest(value)[:12]
-    return identity | {"data": plan.record.fingerprint, "dctoolkit's version": version("dctoolkit")}
+    return identity | {"data": fingerprint, "dctoolkit's version": version("dctoolkit")}
 
 
 def _augmentation(

@@ -59,6 +59,7 @@ class Job:
     deadline: float | None = None
     least_seconds: float = 0.0
     """What the parts need, and so `prepare` must leave."""
+    start: Images | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     progress: Progress = field(default_factory=lambda: Progress(shown=False))
     workers: Workers = field(default_factory=Workers)
@@ -147,6 +148,7 @@ class Job:
             real=self.real,
             augmentation=self.augmentation,
             prepared=prepared,
+            start=self.start,
             loops=loops,
             trained=self.trained,
             note=self.progress.note,

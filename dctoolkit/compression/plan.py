@@ -20,7 +20,6 @@ from dctoolkit.method.task import Task
 from dctoolkit.sets.metadata import NO_DATA
 from dctoolkit.utils import limits
 from dctoolkit.utils.progress import Progress
-from dctoolkit.utils.units import format_shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +36,6 @@ class Plan:
     def label_values(self) -> tuple[Label, ...] | None:
         return self.data.label_values if self.data else None
 
-    def summary(self) -> list[str]:
-        if self.data:
-            return self.data.summary()
-        return [f"No data: {self.task.num_classes:,} classes, {format_shape(self.task.shape)}."]
-
 
 def read_for(source: Source, method: Method, settings: Settings, progress: Progress) -> RealData:
     """The real images, at the size that the user or else the method asks for."""
@@ -54,7 +48,7 @@ def read_for(source: Source, method: Method, settings: Settings, progress: Progr
 
 def make_plan(data: RealData, method: Method, settings: Settings, device: torch.device) -> Plan:
     pixels = len(data.real) * math.prod(data.real.shape)
-    read = min(pixels, getattr(data, "disk_bytes", None) or pixels)
+    read = min(pixels, data.disk_bytes or pixels)
     bare = _bare_task(data.real, data.classes, settings, device, read)
     method, task = _settle(bare, data.real, method, settings, (data.record, data.label_values))
     return Plan(method=method, task=task, real=data.real, record=data.record, data=data)

@@ -17,7 +17,7 @@ PRESETS = ("fast", "paper")
 RESERVED = frozenset(
     {"augment", "checkpoint", "data", "device", "factor", "force", "help", "holdout", "ipc"}
     | {"method", "output", "preset", "progress", "restart", "seed", "size", "skip_unreadable"}
-    | {"distributed", "started", "steps", "time", "bytes", "keep", "workers"}
+    | {"distributed", "started", "steps", "time", "bytes", "keep", "minimise", "workers"}
     | {"label_column", "image_column", "split_column", "image_folder", "min_classes"}
 )
 """The names of `compress`'s own arguments, which a method's options may not take."""

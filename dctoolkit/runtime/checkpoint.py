@@ -136,6 +136,11 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def clear(folder: Path) -> None:
     """Remove a run's saved state, and nothing else that the folder may hold."""
+    for inner in [
+        path.parent for path in folder.glob(f"trial*/{_MANIFEST}")
+    ]:  # a search's own runs
+        with claimed(inner):
+            clear(inner)
     for pattern in (f"*{_SUFFIX}", ".dctoolkit-*.tmp", _MANIFEST):
         for path in folder.glob(pattern):
             path.unlink()

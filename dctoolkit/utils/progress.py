@@ -2,12 +2,12 @@
 
 import time
 from types import TracebackType
-from typing import Self
-
-from rich import progress
-from rich.console import Console
+from typing import TYPE_CHECKING, Self
 
 from dctoolkit.utils.units import format_duration
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _LOG_SECONDS = 30
 
@@ -17,8 +17,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console(*, stderr: bool = False) -> "Console":
     """A console that reads no markup, and does not break lines that a user may copy."""
+    from rich.console import Console  # a third of the start of a command that needs none
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -26,6 +28,8 @@ class Progress:
     """Shows the stage and the time left. Use it as a context."""
 
     def __init__(self, shown: bool) -> None:
+        from rich import progress
+
         self._console = plain_console(stderr=True)
         self._console.quiet = not shown
         self._live = shown and (self._console.is_terminal or self._console.is_jupyter)

@@ -48,6 +48,15 @@ def parse_bytes(value: str | int) -> int:
     return count
 
 
+def parse_share(value: str | float) -> float:
+    """A fraction from `0.95` or `95%`."""
+    match = re.fullmatch(r"(\d*\.?\d+)\s*(%?)", str(value).strip())
+    share = float(Decimal(match[1]) / (100 if match[2] else 1)) if match else 0
+    if not 0 < share <= 1:
+        raise OptionError(f"keep must be a share up to 100%, such as 95% or 0.95, not {value!r}")
+    return share
+
+
 def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
