@@ -12,12 +12,15 @@ from .errors import OptionError as OptionError
 from .errors import PluginError as PluginError
 from .errors import TimeBudgetError as TimeBudgetError
 from .evaluation.compare import compare as compare
+from .evaluation.curve import Curve as Curve
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.fit import accuracy as accuracy
 from .evaluation.fit import fit as fit
 from .evaluation.ranking import Ranking as Ranking
 from .evaluation.results import Evaluation as Evaluation
+from .evaluation.sweep import sweep as sweep
 from .evaluation.validation import held_out as held_out
+from .evaluation.validation import held_out_names as held_out_names
 from .images.augment import Augmentation as Augmentation
 from .images.store import Images as Images
 from .labels.base import Labels as Labels
@@ -61,6 +64,7 @@ from .sets.condensed import CondensedSet as CondensedSet
 from .sets.condensed import load as load
 from .sets.crops import Crops as Crops
 from .sets.export import export as export
+from .sets.recoding import Quantiser as Quantiser
 from .training.recipe import Recipe as Recipe
 from .training.snapshots import Snapshots as Snapshots
 from .utils.checks import require_positive as require_positive
@@ -68,4 +72,5 @@ from .utils.progress import Progress as Progress
 from .utils.storage import cache_entry as cache_entry
 from .utils.storage import cache_folder as cache_folder
 from .utils.units import Shape as Shape
+from .utils.units import parse_bytes as parse_bytes
 from .utils.units import parse_duration as parse_duration

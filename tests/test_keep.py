@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from dctoolkit.evaluation.answers import Examiner
 from helpers import read
 
 import dctoolkit
 from dctoolkit import DataError, DCToolkitWarning, OptionError
 from dctoolkit.evaluation import keep
+from dctoolkit.evaluation.answers import Examiner
 from dctoolkit.evaluation.size_search import Point, next_size
 
 pytestmark = pytest.mark.usefixtures("short_verdicts")

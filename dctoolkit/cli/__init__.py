@@ -14,8 +14,10 @@ from dctoolkit.cli.compare import compare
 from dctoolkit.cli.compress import compress
 from dctoolkit.cli.evaluate import evaluate
 from dctoolkit.cli.files import export, info
+from dctoolkit.cli.held_out import held_out
 from dctoolkit.cli.importing import import_
 from dctoolkit.cli.methods import methods
+from dctoolkit.cli.sweep import sweep
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning
 from dctoolkit.utils.progress import printable
 
@@ -65,7 +67,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 @click.group(
-    cls=Commands, commands=[compress, evaluate, compare, export, import_, info, methods, cache]
+    cls=Commands,
+    commands=[compress, evaluate, compare, sweep, export, import_, held_out, info, methods, cache],
 )
 @click.version_option(package_name="dctoolkit")
 def main() -> None:

@@ -1,7 +1,6 @@
 """The flags that several commands share."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -39,33 +38,8 @@ making = together(
     click.option("--seed", type=int, help="The random seed.  [default: 0]"),
 )
 
-judging = together(
-    click.option("--test", metavar="DATA", help="[default: the source's held-out split]"),
-    click.option("--validation", is_flag=True, help="Score on the share kept by --holdout."),
-    click.option(
-        "--model",
-        metavar="NAME",
-        multiple=True,
-        help="convnet, mlp, lenet, alexnet, vgg11, resnet18, convnet:width=64,norm=batch, "
-        "timm/NAME or package.module:function. May be repeated.",
-    ),
-    click.option(
-        "--protocol", type=click.Choice(["quick", "paper"]), default="quick", show_default=True
-    ),
-    click.option(
-        "--seeds", type=int, help="Networks for a set, and for its control.  [default: 3]"
-    ),
-    click.option("--report", type=Path, metavar="PAGE.html", help="Also write a page to share."),
-    click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON."),
-)
-
 device = click.option("--device", metavar="[cpu|cuda|mps]", help="[default: the fastest present]")
 workers = click.option("--workers", type=int, help="Processes on a CPU.  [default: one per core]")
-
-running = together(
-    click.option("--skip-unreadable", is_flag=True, help="Go on without files that do not decode."),
-    device,
-)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
