@@ -22,7 +22,7 @@ def test_the_share_and_its_standard_error():
     ours = torch.tensor([[True] * 60 + [False] * 40])
     share, sure = keep.kept_share(ours, whole)
     # Of the 80 that the whole data gets right, 60 are kept: a binomial share.
-    assert share == 0.75
+    assert share == pytest.approx(0.75)
     assert share - sure == pytest.approx(math.sqrt(0.75 * 0.25 / 80), rel=0.01)
     assert keep.kept_share(whole, whole) == (1, 1)
 
