@@ -47,7 +47,8 @@ def webdataset_source(tree: Tree, kind: str, options: ReadOptions) -> Source:
     columns: dict[str, Sequence[Any]] = {t: as_labels(r.get(t) for r in records) for t in titles}
     table = Table(f"the {kind} files", columns, images.__getitem__)
     roles = [role_in_path(posixpath.dirname(name)) for name in images]
-    return table_source(str(tree.path), tree, table, images, images, roles, options)
+    names = list(map(posixpath.basename, images))  # shards are cut anywhere, so theirs say nothing
+    return table_source(str(tree.path), tree, table, images, names, roles, options)
 
 
 def _stem(name: str) -> str:
