@@ -16,7 +16,9 @@ PETS = ("cat", "dog")
 
 def noise(key, top=256, shape=(8, 8, 3), dtype="u1"):
     """The same pixels for the same key."""
-    return np.random.RandomState(zlib.crc32(repr(key).encode())).randint(0, top, shape).astype(dtype)
+    return (
+        np.random.RandomState(zlib.crc32(repr(key).encode())).randint(0, top, shape).astype(dtype)
+    )
 
 
 def encoded(pixels, format="PNG", **options):

@@ -160,7 +160,10 @@ def test_a_hugging_face_transform_is_applied(hub):
     def halve(batch):
         return batch | {"img": [np.asarray(image) // 2 for image in batch["img"]]}
 
-    plain, halved = load(hub["train"].with_format("torch")), load(hub["train"].with_transform(halve))
+    plain, halved = (
+        load(hub["train"].with_format("torch")),
+        load(hub["train"].with_transform(halve)),
+    )
     assert plain.classes == halved.classes == PETS
     assert torch.equal(halved.real.pixels, plain.real.pixels // 2)
 
@@ -214,7 +217,12 @@ IMAGES, LABELS = noise(0, shape=(8, 3, 6, 6)), np.arange(8) % 2
 @pytest.mark.parametrize(
     "arrays",
     [
-        {"x_train": IMAGES[:6], "y_train": LABELS[:6], "x_valid": IMAGES[6:], "y_valid": LABELS[6:]},
+        {
+            "x_train": IMAGES[:6],
+            "y_train": LABELS[:6],
+            "x_valid": IMAGES[6:],
+            "y_valid": LABELS[6:],
+        },
         {"trainX": IMAGES[:6], "trainY": LABELS[:6], "testX": IMAGES[6:], "testY": LABELS[6:]},
         {"scans": IMAGES, "grade": np.eye(2)[LABELS], "is_test": np.arange(8) > 5},
         {"arr_0": IMAGES, "arr_1": LABELS, "arr_2": np.array(["train"] * 6 + ["val"] * 2)},
@@ -224,7 +232,9 @@ def test_arrays_are_told_apart_by_what_they_hold(tmp_path, arrays, packed):
     np.savez(tmp_path / "set.npz", **arrays)
     for name, array in {} if packed else arrays.items():
         np.save(tmp_path / f"{name}.npy", array)
-    for path in [tmp_path / "set.npz"] if packed else [tmp_path, tmp_path / f"{next(iter(arrays))}.npy"]:
+    for path in (
+        [tmp_path / "set.npz"] if packed else [tmp_path, tmp_path / f"{next(iter(arrays))}.npy"]
+    ):
         data = load(path)
         assert np.array_equal(data.real.pixels, IMAGES[:6])
         assert np.array_equal(data.real.labels, LABELS[:6])

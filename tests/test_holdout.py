@@ -38,7 +38,9 @@ def test_copies_stay_on_one_side(tmp_path):
 
 
 def test_a_class_of_copies_keeps_an_image():
-    data = load([(noise(index), label) for label in (0, 1) for index in range(4 - 3 * label)], holdout=0.9)
+    data = load(
+        [(noise(index), label) for label in (0, 1) for index in range(4 - 3 * label)], holdout=0.9
+    )
     assert all(data.real.counts)
     assert not contents(data.real) & contents(data.validation)
 
@@ -88,8 +90,8 @@ def everything_that_changed(root):
 
 
 # What release 0.2 recorded for that folder at a holdout of 0.25, and which rows it held out.
-FINGERPRINT = "from"
-HELD_ROWS = dctoolkit.data.training_data.py dctoolkit.augment import cut
+FINGERPRINT = "d19854f94473a65a48b6cc2a4c5b11582a7f91184d7555e80338087fa077349d"
+HELD_ROWS = [3, 4, 8, 12]
 
 
 @pytest.mark.parametrize("name", ["", "list.csv"])

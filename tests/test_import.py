@@ -40,7 +40,8 @@ def test_the_authors_format_is_judged_as_our_own(ours, cli):
 
 
 @pytest.mark.parametrize(
-    "form", ["bytes", "floats", "channels last", "one-hot", "two files", "folder", "own mean", "rgb"]
+    "form",
+    ["bytes", "floats", "channels last", "one-hot", "two files", "folder", "own mean", "rgb"],
 )
 def test_each_form_gives_the_same_bytes(ours, tmp_path, form):
     path, images, labels, options = tmp_path / "set.pt", ours.images, ours.labels, {}
@@ -142,7 +143,9 @@ def test_soft_labels_follow_their_images_and_classes(tmp_path, form):
     logits = 5 * torch.eye(11)[order] + torch.rand(11, 11)
     images = order.byte()[:, None, None, None].expand(-1, 3, 8, 8)
     torch.save((images, logits if form == "logits" else logits.softmax(1)), tmp_path / "set.pt")
-    dctoolkit.import_set(tmp_path / "set.pt", root, numbers="names", augment="none").save(tmp_path / "set")
+    dctoolkit.import_set(tmp_path / "set.pt", root, numbers="names", augment="none").save(
+        tmp_path / "set"
+    )
     made = dctoolkit.load(tmp_path / "set")
     names = list(map(int, made.classes))
     assert made.images[:, 0, 0, 0].tolist() == names

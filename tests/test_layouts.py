@@ -85,7 +85,10 @@ def test_an_ambiguous_layout_is_refused_with_its_cause(tmp_path, folders, cause)
 
 
 def test_folders_can_be_taken_as_they_are(tmp_path):
-    assert load(tree(tmp_path, "cat", "dog", "test"), split_column="none").classes == (*PETS, "test")
+    assert load(tree(tmp_path, "cat", "dog", "test"), split_column="none").classes == (
+        *PETS,
+        "test",
+    )
 
 
 def test_a_mask_beside_its_image_is_refused(tmp_path):

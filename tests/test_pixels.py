@@ -47,7 +47,9 @@ def test_test_files_on_another_scale_are_refused(tmp_path):
 
 def test_twelve_bit_colour_keeps_its_low_bits(tmp_path):
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     wanted = np.dstack([RAMP, RAMP.T, 255 - RAMP])
     rows = b"".join(b"\0" + row.tobytes() for row in (wanted * 4095 / 255).round().astype(">u2"))

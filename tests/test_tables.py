@@ -101,7 +101,9 @@ def test_a_folder_may_have_a_table_for_each_split(tmp_path, inside):
     table(tmp_path, "id,breed", "p{i},cat", "sample_submission.csv", "test_images", range(20, 22))
     data = load(tmp_path)
     assert labels_of(data.split) == WANTED
-    assert [key[:5] for key in [*data.split.keys, *held(data).keys]] == ["train"] * 12 + ["valid"] * 4
+    assert [key[:5] for key in [*data.split.keys, *held(data).keys]] == ["train"] * 12 + [
+        "valid"
+    ] * 4
 
 
 def test_images_in_numbered_parts_are_labelled_by_the_table(tmp_path):
@@ -139,7 +141,11 @@ def test_the_images_and_their_folder_can_be_named(tmp_path):
 
 @pytest.mark.parametrize("respelt", ["{n}.0", " {n} ", '"{n},0"', "{n}.000000e+00"])
 def test_a_number_is_one_class_however_it_is_written(tmp_path, respelt):
-    path = table(tmp_path, "path,label", lambda i, n, **_: f"p{i}.png," + (respelt if i > 5 else "{n}").format(n=n))
+    path = table(
+        tmp_path,
+        "path,label",
+        lambda i, n, **_: f"p{i}.png," + (respelt if i > 5 else "{n}").format(n=n),
+    )
     data = load(path)
     assert (data.classes, data.real.counts) == (("0", "1"), (6, 6))
 
