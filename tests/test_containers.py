@@ -93,6 +93,14 @@ def test_webdataset_shards(folder, tmp_path, pattern, kind):
     assert len(load(tmp_path / "pets-train-{000..001}.tar").real) == 8
 
 
+def test_shards_may_hold_class_folders_and_repeat_their_names(tmp_path):
+    for shard in range(2):
+        files = {f"{pet}/0.png": encoded(noise((pet, shard))) for pet in PETS}
+        write_tar(tmp_path / f"photos-00{shard}.tar", files)
+    data = load(tmp_path)
+    assert (data.classes, len(data.real.pixels.unique(dim=0))) == (PETS, 4)
+
+
 def test_no_member_can_reach_outside_its_archive(folder, tmp_path):
     outside = put(tmp_path / "outside.png")
     path = write_tar(tmp_path / "in/set.tar", FILES | {"train/cat/../../../made.png": b"x"})

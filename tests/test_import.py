@@ -2,17 +2,16 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
 import torch
 import torchvision
-from torch.utils.data import TensorDataset
 from data_helpers import PETS, noise, put, tree
 from helpers import pick
+from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import DataError
-
-pytestmark = pytest.mark.usefixtures("short_verdicts")
+from dctoolkit.data.split import Request
+from dctoolkit.evaluation.references import find_references
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +23,13 @@ def imported(path, **options):
     return dctoolkit.import_set(path, "digits", augment="none", **options)
 
 
+def assert_judged_alike(*sets):
+    theirs, own = (find_references(s, None, None, False, Request()) for s in sets)
+    for one, other in ((theirs.test, own.test), (theirs.real, own.real)):
+        assert torch.equal(one.take(torch.arange(len(one))), other.take(torch.arange(len(other))))
+        assert torch.equal(one.labels, other.labels)
+
+
 def test_the_authors_format_is_judged_as_our_own(ours, cli):
     order = torch.randperm(20)
     run = [ours.normalise(ours.images / 255)[order], ours.labels[order]]
@@ -33,9 +39,7 @@ def test_the_authors_format_is_judged_as_our_own(ours, cli):
     made = dctoolkit.load("res.safetensors")
     assert sorted(made.images.flatten(1).tolist()) == sorted(ours.images.flatten(1).tolist())
     assert torch.equal(made.labels, ours.labels)
-    theirs, own = (dctoolkit.evaluate(s, model="mlp", seeds=1) for s in (made, ours))
-    assert theirs.control == own.control
-    assert theirs.accuracy.mean == pytest.approx(own.accuracy.mean, abs=2)
+    assert_judged_alike(made, ours)
     assert "exists" in cli("import", "res.pt", "digits").stderr
 
 
@@ -74,8 +78,7 @@ def test_pixels_beyond_the_range_are_kept_and_test_images_are_not_stretched(ours
     torch.testing.assert_close(
         made.training_images.take(torch.arange(20)), images, atol=0.025, rtol=0
     )
-    theirs, own = (dctoolkit.evaluate(s, model="mlp", seeds=1) for s in (made, ours))
-    assert theirs.control == own.control
+    assert_judged_alike(made, ours)
     assert (made.pixels(torch.arange(1, 20)).int() - ours.images[1:]).abs().max() <= 3
 
 
@@ -157,7 +160,7 @@ def photographs(size, mean):
     """Ten classes of images that are smooth, as photographs are."""
     coarse = torch.randn(200, 3, 1, 1) + torch.randn(200, 3, 4, 4)
     images = torch.nn.functional.interpolate(coarse, size, mode="bilinear")
-    images = images + 0.3 * torch.randn(200, 3, size, size)
+    images = images + 0.8 * torch.randn(200, 3, size, size)
     images = 0.1 * (images - images.mean((0, 2, 3), True)) + torch.tensor(mean)[:, None, None]
     return images.clamp(0, 1), torch.arange(200) % 10
 
@@ -176,10 +179,11 @@ def test_the_dc_scripts_cifar_10_files_get_their_contrast_back(tmp_path):
 
 
 def test_a_whitened_set_is_recognised_and_can_be_undone(tmp_path):
-    images, labels = photographs(12, (0.5, 0.5, 0.5))
+    images, labels = photographs(20, (0.5, 0.5, 0.5))
     flat = images.flatten(1).double().numpy()
-    inverse_root = scipy.linalg.inv(scipy.linalg.sqrtm(np.cov(flat.T) + 0.1 * np.eye(432)))
-    white = torch.tensor((flat - flat.mean(0)) @ inverse_root.real).view(images.shape)
+    _, singular, axes = np.linalg.svd(centred := flat - flat.mean(0), full_matrices=False)
+    white = centred @ axes.T / np.sqrt(singular**2 / (len(flat) - 1) + 0.1) @ axes
+    white = torch.tensor(white).view(images.shape)
     torch.save((white[:10], labels[:10]), tmp_path / "set.pt")
     data = TensorDataset(images, labels)
     with pytest.raises(DataError, match="--values whitened"):

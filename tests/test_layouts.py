@@ -84,6 +84,12 @@ def test_an_ambiguous_layout_is_refused_with_its_cause(tmp_path, folders, cause)
         load(tree(tmp_path, *folders))
 
 
+def test_a_picture_beside_the_data_does_not_make_the_data_a_class(tmp_path):
+    put(tree(tmp_path, "pets/cat", "pets/dog", count=6) / "docs/banner.png")
+    with pytest.raises(DataError, match=r"pets/ .* may be the data set"):
+        load(tmp_path)
+
+
 def test_folders_can_be_taken_as_they_are(tmp_path):
     assert load(tree(tmp_path, "cat", "dog", "test"), split_column="none").classes == (
         *PETS,

@@ -6,6 +6,7 @@ import pytest
 from data_helpers import PETS, held, load, named_labels, put, tree
 
 from dctoolkit import DataError
+from dctoolkit.data.trees import Tree
 
 WANTED = {f"p{i}.png": PETS[i % 2] for i in range(12)}
 
@@ -183,6 +184,19 @@ def test_a_row_with_two_ones_has_several_labels(tmp_path):
     path = table(tmp_path, "file,cat,dog", lambda i, n, m, **_: f"p{i}.png,{m},{n or int(i == 4)}")
     with pytest.raises(DataError, match=r"line 6 .* must have one label"):
         load(path)
+
+
+def test_a_list_of_class_numbers_is_not_taken_for_a_one_hot_row(tmp_path):
+    def row(i, n, **_):
+        return json.dumps({"file": f"p{i}.png", "labels": [0, 1] if i == 4 else [n]})
+
+    with pytest.raises(DataError, match=r"record 5 .* must have one label"):
+        load(table(tmp_path, "", row, "metadata.jsonl"))
+
+
+def test_a_table_of_plain_paths_does_not_search_its_folder(tmp_path, monkeypatch):
+    monkeypatch.delattr(Tree, "_walk")
+    assert labels_of(load(table(tmp_path, "path,label", "p{i}.png,{pet}")).split) == WANTED
 
 
 def test_a_missing_first_file_is_not_taken_for_a_header(tmp_path):

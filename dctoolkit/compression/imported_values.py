@@ -83,7 +83,7 @@ def _refuse_whitened(images: Tensor, real: Images) -> None:
     if len(images) < 2:
         return
     sample = real.take(torch.arange(0, len(real), 1 + len(real) // 256))
-    if (usual := share(sample)) > 0.05 and share(images) < usual / 6:
+    if (usual := share(sample)) > 0.05 and share(images) < usual / 8:
         raise DataError(
             "the set's images look ZCA-whitened; pass --values whitened to undo that as MTT does "
             "it, or --values normalised if they are not"

@@ -7,7 +7,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -32,15 +32,15 @@ class _Member(NamedTuple):
 
 
 class Archives(Tree):
-    """Each archive stands in the tree as a folder, whose name is "" for one that is alone."""
+    """Each archive is given with the folder that it stands in. Shards may share one."""
 
-    def __init__(self, path: Path, archives: Mapping[str, Path]) -> None:
+    def __init__(self, path: Path, archives: Sequence[tuple[str, Path]]) -> None:
         super().__init__(path)
-        self._paths = list(archives.values())
+        self._paths = [archive for _, archive in archives]
         self._members: dict[str, _Member] = {}
         self._folders: set[str] = set()
         count = unpacked = 0
-        for number, (folder, archive) in enumerate(archives.items()):
+        for number, (folder, archive) in enumerate(archives):
             with _opened(archive) as opened:
                 for raw, member in _list(opened, number):
                     count, unpacked = count + 1, unpacked + (member.size if member else 0)
@@ -48,7 +48,9 @@ class Archives(Tree):
                     parts = [p for p in re.split(r"[/\\]", f"{folder}/{raw}") if p not in ("", ".")]
                     if any(map(is_litter, parts)):  # `..` too
                         continue
-                    if member:
+                    if member and parts:
+                        if self._members.get("/".join(parts), member).archive != number:
+                            parts[-1] = f"{number}-{parts[-1]}"  # each shard may count from 0
                         self._members["/".join(parts)] = member
                     self._folders.add("/".join(parts[:-1] if member else parts))
 

@@ -118,6 +118,10 @@ def _integer_scale(
         return given or PixelRules(), 0, 1, 1
     survey, words = Survey(), images.dtype.str[1:] == "u2"
     deep = words or images.min() < 0 or images.max() > 255
+    if given and images.dtype != np.uint8 and not words:  # plain integers follow the set's scale
+        if deep and not given.levels:
+            raise other_scale(images.min(), images.max(), 0, 255)
+        deep = bool(given.levels)
     for rows in _chunks(images):
         if deep:
             survey.see_deep(images[rows])

@@ -89,8 +89,26 @@ def _tidy(name: str) -> str:
     return " ".join(same_spelling(name).split())
 
 
+class Several(tuple[Any, ...]):
+    """More labels than one."""
+
+
+def plain_labels(labels: Iterable[Any]) -> list[Any]:
+    """`[0, 1]` is a one-hot row among lists of its length, and two labels among any others."""
+    cells = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+    lengths = {
+        len(cell) if isinstance(cell, list | tuple) else 1 for cell in cells if cell is not None
+    }
+    ragged = (isinstance(c, list | tuple) and len(c) > 1 and len(lengths) > 1 for c in cells)
+    return [
+        Several(c) if several else plain_label(c) for c, several in zip(cells, ragged, strict=True)
+    ]
+
+
 def plain_label(label: Any) -> Any:
     """An int or a str, None for a gap, or else the label as it came."""
+    if type(label) in (str, int, Several):
+        return label
     if hasattr(label, "tolist"):
         label = label.tolist()
     if isinstance(label, list | tuple):
@@ -98,7 +116,7 @@ def plain_label(label: Any) -> Any:
             return plain_label(label[0])
         if label.count(1) == 1 and label.count(0) == len(label) - 1:
             return label.index(1)
-        return tuple(label) or None
+        return Several(label) or None
     if isinstance(label, bytes):
         return label.decode(errors="replace")
     if isinstance(label, float) and math.isnan(label):
@@ -126,17 +144,22 @@ def gaps(labels: Iterable[Any]) -> set[Any]:
     words = {text for text in rest if not text.isdigit()}
     if words <= _GAPS_AMONG_NUMBERS | _NEGATIVE_GAPS and words != rest:
         found |= {label for label in distinct if str(label) in words and rest != {"-1", "1"}}
-    return found | {None} | {label for label in distinct if str(label) == "-1" and "1" not in rest}
+    if not any(map(_WHOLE.fullmatch, rest - {"-1"})):
+        found |= distinct & {-1, "-1"}
+    return found | {None}
 
 
 def checked_labels(given: Sequence[Any], place: Callable[[int], str]) -> list[Label]:
     """One plain label for each image, or a refusal that names the first `place` without one."""
-    labels = [plain_label(label) for label in given]
+    labels = plain_labels(given)
     missing = gaps(labels)
     several = _several({label for label in labels if isinstance(label, str)})
     for index, label in enumerate(labels):
-        if isinstance(label, tuple) or (isinstance(label, str) and label in several):
-            raise DataError(f"{place(index)} has the labels {label!r:.60}, but {ONE_LABEL}")
+        if isinstance(label, Several) or (isinstance(label, str) and label in several):
+            way_out = "; if that is one class, join its words with _" * isinstance(label, str)
+            raise DataError(
+                f"{place(index)} has the labels {label!r:.60}, but {ONE_LABEL}{way_out}"
+            )
         if not isinstance(label, int | str | None):
             message = f"the label of {place(index)} must be one integer or a string"
             raise DataError(f"{message}, not {label!r:.60}")

@@ -123,8 +123,16 @@ def _refuse_half_a_split(
                 f"{folder.path} in {where} may be the training split, or a class like "
                 f"{some(f.name for f in rivals)}; pass that folder itself or, {AS_CLASSES}"
             )
+    for folder in folders:
+        beside = top.count - folder.count - len(top.images)
+        if 0 < beside <= min(3, folder.count // 10) and len(folder.unwrapped().filled) > 1:
+            others = some(other.name for other in folders if other is not folder)
+            raise DataError(
+                f"{folder.path} in {where} may be the data set, or a class beside {others}; "
+                f"pass that folder or, {AS_CLASSES}"
+            )
     inner = shared_folders(top)
-    named = [name for name in inner if name.isalpha() and not role_of(name)]
+    named = [name for name in inner if not (any(map(str.isdigit, name)) or role_of(name))]
     numbered = all(_PARTS.intersection(words_of(folder.name)) for folder in folders)
     if len(inner) > 1 and (numbered or len(named) > len(folders)):
         raise DataError(

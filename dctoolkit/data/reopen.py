@@ -36,7 +36,7 @@ def readings(record: SourceRecord, data: Data, given: ReadOptions) -> Iterator[S
         source = None
         with suppress(DataError):  # today's rules may refuse what was accepted then
             source = open_source(data, options)
-        if train := training_files(path):
+        if train := training_files(path, record.skipped):
             test = source.test if source and record.has_test else None
             yield Source(train=train, test=test, name=path.name, location=str(path))
     try:

@@ -80,7 +80,7 @@ class Survey:
         if not given.levels:
             return replace(given, levels=self._levels())
         (start, end), (low, high) = given.levels, self._bulk()
-        if low < 2 * start - end or high > 2 * end - start:
+        if low < 2 * start - end or high > 2 * end - start or 0 < high - low < (end - start) / 15:
             raise other_scale(low, high, start, end)
         return given
 

@@ -1,6 +1,7 @@
 """Decide what a folder or an archive holds: class folders, label tables, shards or arrays."""
 
-import os
+import posixpath
+import re
 from pathlib import Path
 
 from dctoolkit.data import layout
@@ -14,13 +15,15 @@ from dctoolkit.data.readers.numpy_files import numpy_source
 from dctoolkit.data.readers.parquet import parquet_source
 from dctoolkit.data.readers.webdataset import sidecar_kind, webdataset_source
 from dctoolkit.data.split import Source
-from dctoolkit.data.split_names import remainder, role_of, words_of
+from dctoolkit.data.split_names import remainder, role_in_path, role_of, words_of
 from dctoolkit.data.tables.text import SUFFIXES
 from dctoolkit.data.trees import Tree
 from dctoolkit.errors import DataError, some
 
 _MOST_TABLES = 20  # more are captions or boxes, one file to an image
 _STORAGE = {"image", "images", "img", "imgs", "part", "batch", "shard", "chunk", "fold"}
+_SHARD = re.compile(r"(^\d{3}|[-_. ]|part|shard)\d+$", re.IGNORECASE)
+_NOT_LABELS = re.compile("readme|licen[cs]e|submission", re.IGNORECASE)
 _ANNOTATIONS = "val_annotations.txt"
 
 
@@ -49,10 +52,16 @@ def directory_source(path: Path, options: ReadOptions) -> Source:
 
 
 def archives_source(path: Path, archives: list[Path], options: ReadOptions) -> Source:
-    """Several archives are read as if each were unpacked into a folder of its name."""
-    root = path if path.is_dir() else Path(os.path.commonpath([a.parent for a in archives]))
-    names = {ARCHIVE.sub("", archive.relative_to(root).as_posix()): archive for archive in archives}
-    tree = Archives(path, names if len(archives) > 1 else {"": archives[0]})
+    """Several archives are read as if each were unpacked into a folder of its name.
+
+    Numbered shards are cut anywhere, so those of one split are unpacked together.
+    """
+    root = path if path.is_dir() else path.parent
+    names = [ARCHIVE.sub("", archive.relative_to(root).as_posix()) for archive in archives]
+    if len(names) == 1 or all(_SHARD.search(posixpath.basename(name)) for name in names):
+        roles = [role_in_path(name) for name in names]
+        names = [role or "train" if len(set(roles)) > 1 else "" for role in roles]
+    tree = Archives(path, list(zip(names, archives, strict=True)))
     packed = (".parquet", ".npz", ".npy", "-ubyte", "-ubyte.gz")
     inner = [n for n in tree.listing.files if ARCHIVE.search(n) or n.endswith(packed)]
     if inner and not tree.images:
@@ -71,6 +80,7 @@ def tree_source(tree: Tree, options: ReadOptions) -> Source:
         return _tiny_imagenet(tree, root, annotations[0], options)
     if not classes or options.label_column or options.image_column or options.image_folder:
         tables = [name for name in tree.listing.files if name.lower().endswith(SUFFIXES)]
+        tables = [name for name in tables if not _NOT_LABELS.search(posixpath.basename(name))]
         if len(tables) > _MOST_TABLES:
             tables = [name for name in tables if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
         if manifests := manifests_in(tree, tables[:_MOST_TABLES], options):

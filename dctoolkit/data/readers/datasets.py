@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import Subset
 
 from dctoolkit.data import arrays, decode
-from dctoolkit.data.class_names import Classes, plain_label
+from dctoolkit.data.class_names import Classes
 from dctoolkit.data.masks import names_masks
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.hugging_face import class_names
@@ -55,7 +55,7 @@ def dataset_source(dataset: Any, options: ReadOptions, name: str = "") -> Source
 
     def record(index: int) -> tuple[Any, Any]:
         item = dataset[index]
-        return item[key], [plain_label(item.get(title)) for title in titles]
+        return item[key], [_kept(item.get(title)) for title in titles]
 
     def table(records: Sequence[Any]) -> Table:
         columns = {str(title): [r[i] for r in records] for i, title in enumerate(titles)}
@@ -130,6 +130,11 @@ def _reader(
 
 def _sample(rows: Sequence[int]) -> Sequence[int]:
     return rows[:: max(1, len(rows) // _SAMPLE)]
+
+
+def _kept(value: Any) -> Any:
+    """What may be a label, without holding on to an item's other contents."""
+    return None if isinstance(value, bytes | Mapping) else value
 
 
 def _is_image(value: Any) -> bool:

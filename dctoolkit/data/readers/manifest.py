@@ -46,7 +46,7 @@ def locator_for(tree: Tree, folder: str, options: ReadOptions) -> Locator:
 
 def read_manifest(tree: Tree, name: str, locator: Locator, options: ReadOptions) -> Manifest:
     text = to_text(tree.read(name), name)
-    return to_manifest(parse_table(text, name, locator.names_a_file), locator, options)
+    return to_manifest(parse_table(text, name, locator), locator, options)
 
 
 def to_manifest(table: Table, locator: Locator, options: ReadOptions) -> Manifest:
@@ -85,6 +85,9 @@ def manifests_in(tree: Tree, names: Sequence[str], options: ReadOptions) -> list
         except DataError as error:
             faults.append(error)
             continue
+        sample = manifest.files[:: 1 + len(manifest.files) // 64]
+        if 2 * sum(map(manifest.locator.names_a_file, sample)) <= len(sample):
+            continue
         role = role_in_path(posixpath.splitext(name)[0])
         found.setdefault(role, []).append(replace(manifest, role=role))
     if faults and not found.keys() & {"train", None}:
@@ -121,7 +124,7 @@ def manifest_source(origin: Path, manifests: Sequence[Manifest], options: ReadOp
                 rows = f"{table.place(first)} and {table.place(row)}"
                 raise DataError(f"{rows} disagree about {name!r}, but {why}")
             if first == row:
-                shown = os.path.basename(name) if os.path.isabs(name) else name  # noqa: PTH117, PTH119
+                shown = os.path.relpath(name, tree.path) if posixpath.isabs(name) else name
                 numbered.append((name, number, Entry(label, shown, name)))
         numbered.sort()
         used.extend(entries := [entry for _, _, entry in numbered])

@@ -4,6 +4,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _BATCH_BYTES = 2**23
 def parquet_source(path: Path, files: Sequence[Path], options: ReadOptions) -> Source:
     """A file's name, or its folder's, gives its split: `train-00000-of-00004.parquet`."""
     root = path if path.is_dir() else path.parent
+    files, notes = _one_data_set(root, files)
     tables, keys, paths, roles = [], [], [], []
     column, unpacked = None, 0
     for number, file in enumerate(files):
@@ -45,7 +47,20 @@ def parquet_source(path: Path, files: Sequence[Path], options: ReadOptions) -> S
     if column is None:  # a label table like any other
         manifest = to_manifest(table, locator_for(Tree(root), "", options), options)
         return manifest_source(path, [manifest], options)
-    return table_source(str(path), _Shards(files, column), table, keys, paths, roles, options)
+    source = table_source(str(path), _Shards(files, column), table, keys, paths, roles, options)
+    return replace(source, notes=source.notes + notes)
+
+
+def _one_data_set(root: Path, files: Sequence[Path]) -> tuple[list[Path], tuple[str, ...]]:
+    """Beside a training split, files of no known split are extra data or unlabelled."""
+    roles = {file: role_in_path(file.relative_to(root).as_posix()) for file in files}
+    folders = {file.parent for file, role in roles.items() if role == "train"}
+    if len(folders) > 1:
+        names = some(sorted(folder.relative_to(root) for folder in folders))
+        raise DataError(f"{root} has a training split in each of {names}; pass one of them")
+    others = [file.name for file, role in roles.items() if folders and not role]
+    kept = [file for file, role in roles.items() if role or not folders]
+    return kept, (f"Passed over: {some(others)}.",) if others else ()
 
 
 def image_column(schema: Any, name: str, options: ReadOptions) -> str | None:

@@ -7,6 +7,7 @@ Nothing is checked here: the set's fingerprint decides whether the listing is ri
 import csv
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from dctoolkit.data import layout
@@ -22,14 +23,15 @@ _TRAIN = ("train", "training")
 _HELD_OUT = {"test", "testing", "val", "valid", "validation"}
 
 
-def training_files(path: Path) -> Reader | None:
+def training_files(path: Path, skipped: Sequence[str]) -> Reader | None:
     if path.is_dir():
         tree, pairs = Tree(path), _from_folder(path)
     else:
         tree = Tree(path.parent)
         pairs = _from_manifest(path) if path.suffix.lower() in (".csv", ".tsv", ".txt") else set()
     ordered = sorted(pairs, key=lambda pair: (pair[0], os.path.normpath(tree.path / pair[1])))
-    entries = [Entry(label, name, name) for label, name in ordered]
+    unread = {os.path.normpath(name) for name in skipped}  # today's decoder may read them
+    entries = [Entry(label, n, n) for label, n in ordered if os.path.normpath(n) not in unread]
     return file_reader(str(path), "", tree, entries) if entries else None
 
 

@@ -48,6 +48,9 @@ class Locator:
     def direct(self, cell: Any) -> str:
         return posixpath.normpath(posixpath.join(self.folder, _as_path(cell)))
 
+    def is_a_path(self, cell: Any) -> bool:
+        return self.tree.has(self.direct(cell))
+
     def names_a_file(self, cell: Any) -> bool:
         return bool(self.candidates(cell))
 

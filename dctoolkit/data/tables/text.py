@@ -11,8 +11,9 @@ from typing import Any
 
 import charset_normalizer
 
-from dctoolkit.data.class_names import cell_label, plain_label
+from dctoolkit.data.class_names import cell_label, plain_labels
 from dctoolkit.data.image_files import EXTENSIONS
+from dctoolkit.data.tables.locate import Locator
 from dctoolkit.data.tables.table import Table
 from dctoolkit.errors import DataError
 
@@ -40,7 +41,7 @@ def to_text(data: bytes, name: str) -> str:
     return str(best)
 
 
-def parse_table(text: str, name: str, names_a_file: Callable[[str], bool]) -> Table:
+def parse_table(text: str, name: str, locator: Locator) -> Table:
     """The delimiter, and where the rows begin, are those with which cells name image files."""
     if name.lower().endswith(("json", "jsonl")):
         return _from_json(text, name)
@@ -53,7 +54,10 @@ def parse_table(text: str, name: str, names_a_file: Callable[[str], bool]) -> Ta
         hits = [len(cells) for _, cells in rows if any(map(names_a_file, cells))]
         return len(hits), sum(count > 1 for count in hits)
 
-    delimiter = max(",;\t| ", key=score)
+    # Plain paths are tried first, since a search for bare names lists all of the table's folder.
+    for names_a_file in (locator.is_a_path, locator.names_a_file):  # noqa: B007
+        if score(delimiter := max(",;\t| ", key=score))[0]:
+            break
     rows = list(_rows(text, delimiter, name))
     starts = (
         i for i, (_, cells) in enumerate(rows[:_SAMPLE_ROWS]) if any(map(names_a_file, cells))
@@ -154,5 +158,5 @@ def _from_json(text: str, name: str) -> Table:
 
 def as_labels(cells: Any) -> list[Any]:
     """Cells as text, so that classes are numbered as folders of those names would be."""
-    plain = map(plain_label, cells)
+    plain = plain_labels(cells)
     return [cell_label(str(cell)) if isinstance(cell, int | str) else cell for cell in plain]
