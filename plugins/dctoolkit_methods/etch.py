@@ -29,7 +29,6 @@ from dctoolkit import (
     require_positive,
 )
 from dctoolkit_methods import photographs
-from dctoolkit_methods.losses.kernel_distance import kernel_distance
 from dctoolkit_methods.losses.mean_distance import spread
 from dctoolkit_methods.matching import LearningRate
 from dctoolkit_methods.optimisers import Adam
@@ -86,7 +85,7 @@ class Etch:
                 torch.lerp(ends[0], ends[1], share, out=out)
             augment, coded = run.augmentation.siamese(), run.enlarge(images)
             real = run.real.sample(label, max(LEAST_REAL, 3 * len(images) // 2))
-            loss = kernel_distance(embed(blended, augment(real)), embed(blended, augment(coded)))
+            loss = _discrepancy(embed(blended, augment(real)), embed(blended, augment(coded)))
             if step.index % TURN == 0 and self.expert_weight:
                 logits = predict(expert, run.augmentation(coded))
                 loss = loss + self.expert_weight * F.cross_entropy(logits, run.labels)
@@ -130,18 +129,25 @@ def _herded(run: Run, expert: nn.Module, label: int) -> Tensor:
     return run.shrink(run.real.take(pool[:count]))
 
 
+def _discrepancy(real: Tensor, synthetic: Tensor) -> Tensor:
+    """`kernel_distance` less its constant term, which here would be most of the work."""
+    centre, scale = real.mean(0), (2 * spread(real)).rsqrt()
+    real, synthetic = (real - centre) * scale, (synthetic - centre) * scale
+    return _kernel(synthetic, synthetic).mean() - 2 * _kernel(synthetic, real).mean()
+
+
+def _kernel(a: Tensor, b: Tensor) -> Tensor:
+    return (2 * a @ b.T - a.square().sum(1, keepdim=True) - b.square().sum(1)).exp()
+
+
 def kernel_herding(features: Tensor, count: int) -> list[int]:
-    """Of shuffled rows, those that in turn most lower `kernel_distance` (Chen et al., UAI 2010)."""
-    points = (features - features.mean(0)) / (spread(features) + 1e-12).sqrt()
-    lengths = points.square().sum(1)
-
-    def kernel(rows: slice) -> Tensor:
-        return (2 * points[rows] @ points.T - lengths[rows, None] - lengths).exp()
-
-    wanted, had, chosen = kernel(slice(_TARGETS)).mean(0), torch.zeros_like(lengths), list[int]()
+    """Of shuffled rows, those that in turn most lower the discrepancy (Chen et al., UAI 2010)."""
+    points = (features - features.mean(0)) * spread(features).rsqrt()
+    lengths, wanted = points.square().sum(1), _kernel(points[:_TARGETS], points).mean(0)
+    had, chosen = torch.zeros_like(wanted), list[int]()
     for taken in range(1, count + 1):
         chosen.append(best := int((wanted - had / taken).argmax()))
-        had += kernel(slice(best, best + 1))[0]
+        had += (2 * (points @ points[best]) - lengths - lengths[best]).exp()
         had[best] = torch.inf
     return chosen
 
