@@ -73,7 +73,12 @@ def test_learned_labels_mix_as_their_images_did_and_give_the_kl_divergence(small
 
 @pytest.mark.parametrize(
     ("steps", "count", "expected"),
-    [(12, 4, [0, 3, 6, 9, 12]), (7, 2, [0, 4, 7]), (2, 4, [0, 1, 1, 2, 2])],
+    [
+        (12, 4, [0, 3, 6, 9, 12]),
+        (7, 2, [0, 4, 7]),
+        (2, 4, [0, 1, 1, 2, 2]),
+        (110, 22, range(0, 111, 5)),
+    ],
 )
 def test_snapshots_lie_at_even_stages(steps, count, expected):
     """The weights count the steps."""

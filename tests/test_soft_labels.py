@@ -122,7 +122,17 @@ def test_the_verdict_shows_the_hard_label_score(taught, stored):
     assert f"With hard labels alone it scores {plain.condensed.accuracy}%" in str(live)
     # Soft labels are never set against a control that has only hard ones.
     assert (ahead.control, ahead.hard) == (None, plain)
-    assert ahead.condensed.accuracy.mean > 20
+
+
+def test_stored_labels_teach_what_the_teacher_knows():
+    """The images' own classes are shuffled, so only the stored labels can teach."""
+    made = dctoolkit.compress("digits", "sre2l", steps=1, teacher_epochs=5, augment="none")
+    made = replace(made, images=made.images[torch.randperm(len(made))])
+    scores = [
+        dctoolkit.evaluate(s, model="mlp", seeds=1, control=False).accuracy.mean
+        for s in (dctoolkit.relabel(made, 25), made.with_hard_labels())
+    ]
+    assert scores[0] > 70 > 30 > scores[1]
 
 
 def test_too_many_labels_are_refused_at_once(taught):

@@ -162,8 +162,7 @@ def test_with_no_data_the_teacher_alone_makes_a_set_that_teaches(cli, weights, t
     with pytest.raises(DataError, match="no source of its own"):
         dctoolkit.evaluate("set")
     verdict = dctoolkit.evaluate("set", "digits", model="mlp", seeds=1)
-    assert verdict.accuracy.mean > 30  # three times chance
-    assert verdict.control.mean > 50
+    assert min(verdict.accuracy.mean, verdict.control.mean) > 50
 
 
 def test_imagenet_classes_by_id_or_any_name(tmp_path):
@@ -223,7 +222,7 @@ def test_a_bn_vit_goes_through_squeeze_recover_and_relabel(tmp_path):
     crops = dctoolkit.relabel(dctoolkit.load(tmp_path / "set"), 1)
     guesses = made.teacher.logits(made.normalise(made.images / 255)).argmax(1)
     assert (guesses == made.labels).float().mean() > 0.6
-    assert dctoolkit.evaluate(made, model="mlp", seeds=1, control=False).accuracy.mean > 20
+    assert dctoolkit.evaluate(made, model="mlp", seeds=1, control=False).accuracy.mean > 30
     assert crops.labeller.logits.shape == (1, 30, 10)
 
 
@@ -239,10 +238,7 @@ def test_a_layer_norm_vit_is_converted():
     torch.testing.assert_close(converted.blocks[0].norm1(tokens), 3 * standard, atol=1e-3, rtol=0)
 
 
-def test_a_published_vit_is_converted_and_squeezed(monkeypatch, tmp_path):
-    create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=0, **k: create(name, **k))
-    monkeypatch.setattr("dctoolkit.networks.pretrained._cached", lambda model: {})
+def test_a_published_vit_is_converted_and_squeezed(undownloaded, tmp_path):
     made = recover(digits(0, 1)[:8], teacher="bnvit/test_vit.r160_in1k", teacher_epochs=1)
     made.save(tmp_path / "set")
     images = torch.randn(2, 1, 8, 8)
@@ -295,4 +291,67 @@ def test_the_file_records_the_settings_that_were_used(weights):
     assert made.metadata.options == made.metadata.options | used
     known = {"teacher_mean": "0.5", "teacher_std": "0.5", "teacher_size": 8}
     options = recover(None, **weights, **known, classes="0,1").metadata.options
-    assert options == options | {"init": "noise", "class_weight": 0, "lr": 0.25}
+    assert options == options | {"init": "noise", "class_weight": 0, "lr": 0.5}
+
+
+def test_classes_that_the_teacher_lacks_get_a_new_head(expert, weights, tmp_path):
+    data = digits(name=lambda label: ("even", "odd")[label % 2])
+    made = recover(data, **weights, output=tmp_path / "set")
+    assert made.metadata.options["new_head"] is True
+    teacher = dctoolkit.load(tmp_path / "set").teacher
+    guesses = teacher.logits(made.normalise(torch.stack([image for image, _ in data]))).argmax(1)
+    right = [made.classes[guess] == name for guess, (_, name) in zip(guesses, data, strict=True)]
+    assert sum(right) / len(right) > 0.85
+    torch.testing.assert_close(teacher.network.body[0].weight, expert[0].weight.half().float())
+    with pytest.raises(OptionError, match="--teacher-classes"):
+        recover(data, **weights, new_head=False)
+
+
+@pytest.fixture
+def undownloaded(monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained=0, **k: create(name, **k))
+    monkeypatch.setattr("dctoolkit.networks.pretrained._cached", lambda model: {})
+
+
+@pytest.mark.parametrize(
+    ("names", "new_head"),
+    [(("teapot", "pizza"), False), (("teapot", "cat"), True), ("01", True), ("58", False)],
+)
+def test_a_published_teacher_keeps_its_head_for_classes_that_it_knows(
+    names, new_head, undownloaded
+):
+    task = Task(shape=(3, 40, 48), ipc=1, real_counts=(9, 9), names=tuple(names))
+    method = SRe2L(teacher="timm/test_resnet.r160_in1k").resolve(task)
+    assert (method.new_head, method.teacher_size) == (new_head, 96 if new_head else 160)
+
+
+def test_a_rehearsal_leaves_a_downloaded_teacher_free_to_learn(undownloaded, monkeypatch):
+    monkeypatch.setattr(SRe2L, "condense", lambda _, run: run.initial("real"))
+    learning = []
+    monkeypatch.setattr(
+        dctoolkit.Run,
+        "train",
+        lambda _, network, *__, **___: (
+            learning.append(next(network.parameters()).requires_grad) or 1
+        ),
+    )
+    recover(digits(0, 1)[:8], teacher="bnvit/test_vit.r160_in1k", time=600, steps=None)
+    assert learning == [True, True]
+
+
+def test_the_default_teacher_leaves_the_file_smaller_than_the_data(tmp_path):
+    for data in (digits(), digits(0, 1)):
+        recover(data, ipc=10, teacher_epochs=1).save(tmp_path / "set")
+        assert (tmp_path / "set").stat().st_size < 0.75 * 64 * len(data)
+    cifar = Task(shape=(3, 32, 32), ipc=10, real_counts=(5000,) * 10)
+    assert SRe2L().resolve(cifar).teacher == "smallnet"
+    assert SRe2L().resolve(replace(cifar, source_bytes=10**6)).teacher == "smallnet:width=96"
+
+
+@pytest.mark.parametrize("options", [{}, {"labels": "fp16", "label_epochs": 2}])
+def test_a_budget_in_bytes_counts_the_teacher_or_its_labels(options, tmp_path):
+    recover("digits", ipc=None, bytes=20_000, teacher_epochs=1, output=tmp_path / "set", **options)
+    assert 19_000 <= (tmp_path / "set").stat().st_size <= 20_000
+    with pytest.raises(OptionError, match="soft labels"):
+        recover("digits", ipc=None, bytes=20_000, teacher="smallnet")

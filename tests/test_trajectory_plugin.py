@@ -47,6 +47,18 @@ def test_its_labels_and_its_rate_are_learned_and_reach_a_training_loop(file):
     torch.testing.assert_close(images, made.normalise(made.images / 255))
 
 
+def test_the_avalanche_buffer_keeps_old_classes():
+    needs("avalanche")
+    from test_avalanche import CondensedBuffer, accuracy, digits, replaying, stream
+
+    options = {"network": "mlp", "experts": 1, "steps": 5, "augment": "none"}
+    buffer = CondensedBuffer(30, "mtt", **options)
+    strategy = replaying(buffer)
+    strategy.train(stream())
+    assert (buffer.condensed.metadata.method, buffer.condensed.soft) == ("mtt", True)
+    assert accuracy(strategy.model, digits()) > 0.7  # the last experience alone is a third
+
+
 def test_the_nni_proxy(file):
     needs("nni")
     from test_nni import SHORT, Gates, search

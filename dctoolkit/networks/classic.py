@@ -12,14 +12,26 @@ from torch import nn
 from dctoolkit.errors import OptionError
 from dctoolkit.utils.units import Shape
 
+_MAX_WIDTH = 1024
+
 
 def mlp(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), *_dense(math.prod(shape), 128, 128, classes))
 
 
-def lenet(shape: Shape, classes: int) -> nn.Module:
+def lenet(shape: Shape, classes: int, *, padding: str = "same") -> nn.Module:
+    """With `padding=none` it is the papers' own, which takes 16 px or more and pads 28 px to 32."""
+    if padding not in ("same", "none"):
+        raise OptionError(f"lenet's padding must be 'same' or 'none', not {padding!r}")
     layers = [*_conv(shape[0], 6, 5), _pool(), *_conv(6, 16, 5), _pool()]
-    return nn.Sequential(*layers, nn.Flatten(), *_dense(16 * _pixels(shape, 2), 120, 84, classes))
+    pixels = _pixels(shape, 2)
+    if padding == "none":
+        if min(shape[1:]) < 16:
+            raise OptionError("lenet without padding needs images of 16 px or more")
+        margin = 2 if shape[1:] == (28, 28) else 0
+        layers[0], layers[3] = nn.Conv2d(shape[0], 6, 5, padding=margin), nn.Conv2d(6, 16, 5)
+        pixels = _pixels((0, shape[1] + 2 * margin - 12, shape[2] + 2 * margin - 12), 2)
+    return nn.Sequential(*layers, nn.Flatten(), *_dense(16 * pixels, 120, 84, classes))
 
 
 def alexnet(shape: Shape, classes: int) -> nn.Module:
@@ -61,19 +73,21 @@ def resnet(depth: int, shape: Shape, classes: int, *, norm: str = "batch") -> nn
     return network
 
 
-def smallnet(shape: Shape, classes: int) -> nn.Module:
-    """A BatchNorm network that a CPU trains in minutes: it widens only as the image shrinks."""
+def smallnet(shape: Shape, classes: int, *, width: int = 128) -> nn.Module:
+    """A BatchNorm network that a CPU trains in minutes: it reaches `width` as the image shrinks."""
+    if not isinstance(width, int) or not 1 <= width <= _MAX_WIDTH:
+        raise OptionError(f"smallnet's width must be from 1 to {_MAX_WIDTH}, not {width!r}")
     pools = max(1, round(math.log2(min(shape[1:]) / 4)))
     layers: list[nn.Module] = []
     channels = shape[0]
-    for stage in range(pools):
-        width = max(16, 128 >> (pools - 1 - stage))
+    for halvings in reversed(range(pools)):
+        wider = max(min(16, width), width >> halvings)
         # Pooling first leaves the norm and the activation a quarter of the values.
-        conv, norm, activation = _conv(channels, width, norm="batch")
+        conv, norm, activation = _conv(channels, wider, norm="batch")
         layers += [conv, _pool(), norm, activation]
-        channels = width
-    layers += [*_conv(channels, 128, norm="batch"), nn.AdaptiveAvgPool2d(1)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128, classes))
+        channels = wider
+    layers += [*_conv(channels, width, norm="batch"), nn.AdaptiveAvgPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(width, classes))
 
 
 def _conv(channels: int, width: int, kernel: int = 3, norm: str | None = None) -> list[nn.Module]:

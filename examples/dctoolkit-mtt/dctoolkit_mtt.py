@@ -35,6 +35,7 @@ class MTT:
 
     def condense(self, run: Run) -> Result:
         student, images = run.network(self.network), run.initial("real")
+        student.fused = False  # second derivatives take stock layers
         logits = (5.0 * F.one_hot(run.labels, run.task.num_classes)).requires_grad_()
         log_rate = torch.tensor(0.01, device=run.device).log().requires_grad_()
         learned = {"images": images, "logits": logits, "log_rate": log_rate}

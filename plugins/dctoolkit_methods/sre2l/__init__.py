@@ -11,32 +11,30 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dctoolkit import (
     Augmentation,
-    Fitted,
     Init,
     LabelCache,
     Method,
     Run,
+    Step,
     Task,
     Teacher,
-    embed,
     hookimpl,
     require_positive,
 )
-from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps
-from dctoolkit_methods.losses.mean_distance import mean_distance, spread
 from dctoolkit_methods.sre2l.coarse_to_fine import FAINT, coarse_to_fine
 from dctoolkit_methods.sre2l.multi_crop import SMALLEST_AREA, curriculum, multi_crop
+from dctoolkit_methods.sre2l.objective import Objective
 from dctoolkit_methods.sre2l.recipes import RecipeName, Stages, stages_for
 from dctoolkit_methods.sre2l.squeeze import Squeeze
 
 BATCH = 100
 BATCH_PIXELS = 20 * 224**2  # about 1.5 GB of a ResNet-18's activations
-REAL_BATCH = 32  # for each class, in the class term
+_MOST_FOR_ALL_LOGITS = 100  # classes
+_CROP_BYTES = 16  # at most, to say how a stored label's crop is drawn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +71,24 @@ class SRe2L(Squeeze):
         require_positive(class_weight=self.class_weight or None, **self._overrides)
         require_positive(batch=self.batch, label_epochs=self.label_epochs, top_k=self.top_k)
 
+    def label_bytes(self, task: Task) -> int:
+        """What a budget in bytes must keep for the teacher, or for its labels."""
+        if self.labels == "teacher" and (weights := self.teacher_bytes(task)):
+            return weights
+        logits = 2 * task.num_classes
+        if self._stored_labels(task) == "topk":
+            logits = min(logits, 4 * self.top_k + 2)
+        return self.label_epochs * len(task.labels) * (_CROP_BYTES + logits)
+
     def resolve(self, task: Task) -> Self:
-        """Settle what is unset, from the recipe for this image size."""
-        side = self.teacher_side or 0
+        """Settle what is unset, from the data and from the recipe for its image size."""
+        method, rebuilt = self.with_teacher(task)
+        if not any(task.real_counts):
+            method = replace(method, init="noise", class_weight=0.0)
+        if not rebuilt:
+            method = replace(method, labels=self._stored_labels(task))
+        side = method.teacher_size or self.teacher_side or 0
         pixels = max(task.shape[1] * task.shape[2], side**2) * task.codec.tiles
-        method = self if any(task.real_counts) else replace(self, init="noise", class_weight=0.0)
         stages = method._stages(task, Augmentation())
         return replace(
             method,
@@ -98,70 +109,54 @@ class SRe2L(Squeeze):
         """Squeeze. The teacher, or its labels, go into the file to relabel each crop."""
         stages = self._stages(run.task, run.augmentation)
         network, architecture = self.squeeze(run, stages.squeeze)
-        labels = self.labels
-        if architecture is None and labels == "teacher":
-            labels = "fp16" if run.task.num_classes <= 100 else "topk"
-            run.note("No file could rebuild this teacher, so its labels are stored instead.")
-        ahead = LabelCache(epochs=self.label_epochs, top_k=self.top_k if labels == "topk" else None)
+        cache = None
+        if self.labels != "teacher":
+            top_k = self.top_k if self.labels == "topk" else None
+            cache = LabelCache(epochs=self.label_epochs, top_k=top_k)
+            run.note("The file will hold the teacher's labels in place of the teacher.")
         return Teacher(
             network=network,
             architecture=architecture,
             temperature=stages.temperature,
             student=stages.student,
-            cache=None if labels == "teacher" else ahead,
+            cache=cache,
         )
 
     def condense(self, run: Run) -> Tensor:
         """Recover."""
-        stages, teacher = self._stages(run.task, run.augmentation), run.prepared.network
-        images = run.initial(self.init)
+        stages, images = self._stages(run.task, run.augmentation), run.initial(self.init)
+        objective = Objective(run, run.prepared.network, stages, self.class_weight)
         if stages.coarse_to_fine:
             images.detach().mul_(FAINT)
         optimiser = torch.optim.Adam([images], betas=stages.betas)
         for step in run.steps(stages.steps, stage="Recovering", images=images, optimiser=optimiser):
-            view = run.enlarge(images)
-            if self.curriculum or stages.multi_crop:
-                view = multi_crop(
-                    view, curriculum(step.cosine) if self.curriculum else SMALLEST_AREA
-                )
-            shift = torch.randint(-stages.jitter, stages.jitter + 1, (2,)).tolist()
-            view = stages.view(view).roll(shift, (2, 3))
-            loss, *gaps = batch_norm_gaps(teacher, partial(_misfit, teacher, view, run.labels))
-            loss = loss + stages.alpha * stages.distance(*gaps)
-            if self.class_weight:
-                loss = loss + self.class_weight * _class_distance(run, images)
-            (gradient,) = torch.autograd.grad(loss, images)
+            loss, gradient = objective(step, images, partial(self._view, stages, step))
             blurs = stages.coarse_to_fine
             images.grad = coarse_to_fine(gradient, step.fraction) if blurs else gradient
-            step.descend(optimiser, loss.detach(), stages.lr * step.cosine)
+            step.descend(optimiser, loss, stages.lr * step.cosine)
         return images
+
+    def _view(self, stages: Stages, step: Step, images: Tensor) -> Tensor:
+        """What the teacher is shown: a crop, augmented and then shifted around its edges."""
+        if self.curriculum or stages.multi_crop:
+            smallest = curriculum(step.cosine) if self.curriculum else SMALLEST_AREA
+            images = multi_crop(images, smallest)
+        shift = torch.randint(stages.shifts[0], stages.shifts[1] + 1, (2,)).tolist()
+        return stages.view(images).roll(shift, (2, 3))
 
     @property
     def _overrides(self) -> dict[str, float | None]:
         names = ("teacher_epochs", "lr", "alpha", "temperature")
         return {name: getattr(self, name) for name in names}
 
+    def _stored_labels(self, task: Task) -> Literal["fp16", "topk"]:
+        if self.labels != "teacher":
+            return self.labels
+        return "fp16" if task.num_classes <= _MOST_FOR_ALL_LOGITS else "topk"
+
     def _stages(self, task: Task, safe: Augmentation) -> Stages:
         stages = stages_for(self.recipe, task.shape, safe, self.init == "noise")
         return stages.overridden(**self._overrides)
-
-
-def _misfit(teacher: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy over all of the teacher's classes, those outside the data included."""
-    if isinstance(teacher, Fitted):
-        return F.cross_entropy(teacher.body(teacher.inputs(images)), teacher.outputs[labels])
-    return F.cross_entropy(teacher(images), labels)
-
-
-def _class_distance(run: Run, images: Tensor) -> Tensor:
-    """Each class's mean distance in one random network, relative to the class's own spread."""
-    network, terms = run.network("convnet:width=32,side=64").requires_grad_(False), []
-    for label, span in run.classes.items():
-        augment = run.augmentation.siamese()
-        real = embed(network, augment(run.real.sample(label, REAL_BATCH)))
-        synthetic = embed(network, augment(run.enlarge(images[span])))
-        terms.append(mean_distance(real, synthetic) / spread(real))
-    return torch.stack(terms).mean()
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from dctoolkit import OptionError
+from dctoolkit import OptionError, Task
 
 IMAGENET_CLASSES = 1000
 
@@ -34,6 +34,31 @@ def imagenet_names() -> list[tuple[str, ...]]:
     return [
         (id_, text.partition(":")[0], *text.partition(":")[0].split(",")) for id_, text in texts
     ]
+
+
+def outputs_for(
+    task: Task, count: int, given: Names | None, imagenet: bool
+) -> tuple[tuple[int, ...], bool]:
+    """The output for each class, and whether names chose it rather than an assumed order.
+
+    The teacher has `count` outputs. `given` names them, and so does `imagenet`.
+    """
+    classes, has_data = task.names, any(task.real_counts)
+    numbered = all(name.isdecimal() and int(name) < count for name in classes)
+    if given is not None or imagenet:
+        known = given is None or given == "imagenet"
+        names = imagenet_names() if known else [(name,) for name in read_names(given or ())]
+        if len(names) != count:
+            raise OptionError(f"the teacher has {count:,} outputs, but {len(names):,} names")
+        if given is not None or not numbered:
+            return match(classes, names), True
+    elif has_data and count == len(classes):
+        return tuple(range(count)), False
+    if numbered:
+        return tuple(map(int, classes)), False
+    if has_data and count == IMAGENET_CLASSES:
+        return match(classes, imagenet_names()), False
+    raise OptionError(f"name the teacher's {count:,} outputs with --teacher-classes")
 
 
 def match(classes: Sequence[str], outputs: Sequence[Sequence[str]]) -> tuple[int, ...]:

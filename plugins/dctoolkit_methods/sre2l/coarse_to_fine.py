@@ -10,9 +10,9 @@ _COARSEST = 16  # pixels along a side
 
 
 def coarse_to_fine(gradient: Tensor, fraction: float) -> Tensor:
-    """Blur a gradient: down to 16 pixels a side at the start of the run, not at all at its end."""
+    """Blur a gradient: to half its side, or 16 px if that is less, at first; not at all at last."""
     size = gradient.shape[2:]
-    ratio = max(1, max(size) / _COARSEST) ** (1 - fraction)
+    ratio = max(2, max(size) / _COARSEST) ** (1 - fraction)
     coarse = [max(1, round(side / ratio)) for side in size]
     return F.interpolate(
         F.interpolate(gradient, coarse, mode="bilinear", antialias=True), size, mode="bilinear"

@@ -1,33 +1,40 @@
 """Squeeze: SRe2L's teacher, trained here or taken from elsewhere, and the options that name it."""
 
+import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from torch import nn
 
 from dctoolkit import (
     DCToolkitWarning,
-    Fitted,
     OptionError,
     Outline,
     Pretrained,
     Recipe,
     Run,
+    Shape,
     Statistics,
+    Task,
     check_architecture,
     require_positive,
 )
 from dctoolkit_methods.losses.batch_norm_distance import statistics_layers
-from dctoolkit_methods.sre2l import class_names, inspection
-from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, Names, read_names
+from dctoolkit_methods.sre2l import inspection
+from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, Names, outputs_for, read_names
+from dctoolkit_methods.sre2l.default_teacher import default_teacher, stored_bytes, untrained_bytes
+from dctoolkit_methods.sre2l.new_head import fit_new_head, replace_head
 
 SQUEEZE_SHARE = 0.6  # of the time
 _PUBLISHERS = ("timm/", "torchvision/")
 _VIT_LR, _FINE_TUNING_LR = 3e-3, 3e-4
+_POSITIONS_STD = 0.5
+_LEAST_SIDE = 64  # most pretrained networks halve an image five times
 
 Numbers = str | tuple[float, ...]
 
@@ -35,9 +42,10 @@ Numbers = str | tuple[float, ...]
 @dataclass(frozen=True, kw_only=True)
 class Squeeze:
     teacher: Annotated[
-        str | Path | nn.Module,
-        "A BatchNorm network to train, timm/NAME or torchvision/NAME, or a weights file.",
-    ] = "smallnet"
+        str | Path | nn.Module | None,
+        "A BatchNorm network to train, timm/NAME or torchvision/NAME, or a weights file. "
+        "By default a smallnet that suits the data's size.",
+    ] = None
     teacher_architecture: Annotated[str | None, "What a weights file holds."] = None
     teacher_classes: Annotated[
         Names | None, "Its outputs' names in order: a,b,c or a file of lines, or imagenet."
@@ -47,19 +55,26 @@ class Squeeze:
     )
     teacher_std: Annotated[Numbers | None, "The deviations that go with that mean."] = None
     teacher_size: Annotated[int | None, "The side of the images that it takes."] = None
+    new_head: Annotated[
+        bool | None,
+        "Fit a trained teacher's last layer to the data; by default if it lacks a class.",
+    ] = None
     classes: Annotated[Names | None, "Run with no data, on these of the teacher's classes."] = None
 
     def __post_init__(self) -> None:
         require_positive(teacher_size=self.teacher_size)
         self._statistics()
-        if not isinstance(self.teacher, str | Path | nn.Module):
+        if not isinstance(self.teacher, str | Path | nn.Module | None):
             raise OptionError("teacher must be a name, a weights file or an nn.Module")
         if isinstance(self.teacher, str) and self.teacher.endswith((".pt", ".pth", ".safetensors")):
             raise OptionError(f"teacher: {self.teacher} is not a file")
         about_it = ("teacher_classes", "teacher_mean", "teacher_size", "teacher_architecture")
         given = [name for name in (*about_it, "classes") if getattr(self, name) is not None]
+        given += ["new_head"] if self.new_head else []
         if given and self._trained_here:
             raise OptionError(f"{given[0]} needs a teacher that is already trained")
+        if self.new_head and {"teacher_classes", "classes"} & set(given):
+            raise OptionError("a new head takes its classes from the data, so name none")
 
     def outline(self) -> Outline | None:
         """With `classes`, the teacher stands in for the data."""
@@ -72,8 +87,34 @@ class Squeeze:
         mean, std = statistics
         return Outline(names=read_names(self.classes), size=(side, side), mean=mean, std=std)
 
+    def with_teacher(self, task: Task) -> tuple[Self, bool]:
+        """These options with the teacher's settled, and whether a file could rebuild it."""
+        if self._trained_here:
+            return replace(self, teacher=self.teacher or default_teacher(task)), True
+        found = self._open(task.shape)
+        count, new_head = inspection.count_outputs(found, task.shape), self.new_head
+        if new_head is None:
+            new_head = self._needs_new_head(task, found, count)
+        if new_head and not self.teacher_size and found.side and not _has_fixed_side(found):
+            # The head is fitted at any size, so small images need not pay for the teacher's own.
+            found = replace(found, side=min(found.side, max(_LEAST_SIDE, 2 * max(task.shape[1:]))))
+        headless = getattr(found.network, "num_classes", None) == 0
+        rebuilt = inspection.is_rebuilt(found, task.shape, 0 if headless else count)
+        if not rebuilt and self.teacher_architecture and isinstance(self.teacher, nn.Module):
+            raise OptionError(f"the teacher cannot be rebuilt as a {found.architecture!r}")
+        return replace(self, new_head=new_head, teacher_size=found.side), rebuilt
+
+    def teacher_bytes(self, task: Task) -> int | None:
+        """What the teacher would add to the file; None if it has no architecture to go by."""
+        if self._trained_here and self._by_name is None:
+            name = str(self.teacher or default_teacher(task))
+            check_architecture(name)
+            return untrained_bytes(name, task.shape, task.num_classes)
+        found = self._opened_once(task.shape)
+        return stored_bytes(found.network) if found.architecture else None
+
     def squeeze(self, run: Run, recipe: Recipe) -> tuple[nn.Module, str | None]:
-        """The teacher, and the name from which a file can rebuild it, if there is one."""
+        """The teacher, and the name of its architecture, if it has one."""
         if not self._trained_here:
             return self._adopt(run)
         assert isinstance(self.teacher, str)
@@ -91,72 +132,69 @@ class Squeeze:
         return network, architecture
 
     def _untrained(self, run: Run, name: str) -> tuple[nn.Module, str | None]:
-        found = self._by_name
-        if found is None:
+        if self._by_name is None:
             check_architecture(name)
-            return _with_batch_norm(run.network(name), name), name
-        found.network.reset_classifier(run.task.num_classes)  # type: ignore[operator]
-        fitting = replace(
-            inspection.fit_inputs(found, run), outputs=tuple(range(run.task.num_classes))
-        )
-        return Fitted(found.network, fitting).to(run.device), found.architecture
+            network = _with_batch_norm(run.network(name), name)
+            for key, weight in network.named_parameters():
+                if key.endswith("pos_embed"):  # with faint ones, recovery shuffles a ViT's patches
+                    nn.init.normal_(weight, std=_POSITIONS_STD)
+            return network, name
+        found, classes = self._open(run.task.shape), run.task.num_classes
+        replace_head(found.network, classes)
+        return inspection.fitted(found, run, classes, tuple(range(classes))), found.architecture
 
     def _adopt(self, run: Run) -> tuple[nn.Module, str | None]:
-        found = self._open(run)
+        found, task = self._open(run.task.shape), run.task
+        count, outputs, by_name = task.num_classes, tuple(range(task.num_classes)), True
+        if not self.new_head:
+            count = inspection.count_outputs(found, task.shape)
+            outputs, by_name = outputs_for(task, count, self.teacher_classes, found.imagenet)
         found = replace(
-            found,
-            statistics=self._statistics() or found.statistics,
-            side=self.teacher_side,
+            found, statistics=found.statistics or inspection.likeliest_statistics(found, run)
         )
-        _with_batch_norm(found.network, found.architecture or type(found.network).__name__)
-        if found.statistics and len(found.statistics[0]) not in (1, found.channels):
-            raise OptionError(f"teacher_mean needs one number, or {found.channels}")
-        fitting = inspection.fit_inputs(found, run)
-        outputs, by_name = self._outputs(run, found, fitting.classes)
-        network = Fitted(found.network, replace(fitting, outputs=outputs)).to(run.device).eval()
+        if self.new_head:
+            fit_new_head(found, run)
+        network = inspection.fitted(found, run, count, outputs)
+        if run.task.device == "mps":  # where channels-last gives BatchNorm wrong gradients
+            network.to(memory_format=torch.contiguous_format)
+        elif found.architecture:
+            network.to(memory_format=torch.channels_last)
         if len(run.real):
             inspection.check_accuracy(network, run, by_name)
-        architecture = found.architecture
-        if architecture and inspection.is_rebuilt(network, architecture, run.task.shape):
-            network.body.to(memory_format=torch.channels_last)
-            return network, architecture
-        if self.teacher_architecture and isinstance(self.teacher, nn.Module):
-            raise OptionError(f"the teacher cannot be rebuilt as a {architecture!r}")
-        return network, None
+        return network, found.architecture
 
-    def _open(self, run: Run) -> Pretrained:
+    def _needs_new_head(self, task: Task, found: Pretrained, count: int) -> bool:
+        if self.teacher_classes is not None or not any(task.real_counts):
+            return False
+        try:
+            outputs, by_name = outputs_for(task, count, None, found.imagenet)
+        except OptionError:
+            return True
+        # Labels that merely count from 0 are seldom meant as ImageNet's first few classes.
+        return not by_name and max(outputs) < len(outputs) < count == IMAGENET_CLASSES
+
+    def _open(self, shape: Shape) -> Pretrained:
+        """A copy of its own for each caller, since `prepare` runs twice under a time budget."""
         if isinstance(self.teacher, Path):
             if self.teacher_architecture is None:
                 name = self.teacher.name
                 raise OptionError(f"name the architecture of {name} with --teacher-architecture")
-            channels, *size = run.task.shape
+            channels, *size = shape
             rows, columns = (self.teacher_size or side for side in size)
             shape = (channels, rows, columns)
-            return Pretrained.from_file(self.teacher, self.teacher_architecture, shape)
-        if isinstance(self.teacher, nn.Module):
-            return Pretrained.from_module(self.teacher, self.teacher_architecture)
-        assert self._by_name
-        return self._by_name
+            found = Pretrained.from_file(self.teacher, self.teacher_architecture, shape)
+        elif isinstance(self.teacher, nn.Module):
+            found = Pretrained.from_module(self.teacher, self.teacher_architecture)
+        else:
+            assert self._by_name
+            found = replace(self._by_name, network=copy.deepcopy(self._by_name.network))
+        _with_batch_norm(found.network, found.architecture or type(found.network).__name__)
+        statistics = self._statistics() or found.statistics
+        return replace(found, statistics=statistics, side=self.teacher_side)
 
-    def _outputs(self, run: Run, found: Pretrained, count: int) -> tuple[tuple[int, ...], bool]:
-        """The output for each class, and whether names chose it rather than an assumed order."""
-        classes, given = run.task.names, self.teacher_classes
-        if given is not None or found.imagenet:
-            if given is None or given == "imagenet":
-                names = class_names.imagenet_names()
-            else:
-                names = [(name,) for name in read_names(given)]
-            if len(names) != count:
-                raise OptionError(f"the teacher has {count:,} outputs, but {len(names):,} names")
-            if given is not None or not _are_outputs(classes, count):
-                return class_names.match(classes, names), True
-        elif len(run.real) and count == len(classes):
-            return tuple(range(count)), False
-        if _are_outputs(classes, count):
-            return tuple(map(int, classes)), False
-        if len(run.real) and count == IMAGENET_CLASSES:
-            return class_names.match(classes, class_names.imagenet_names()), False
-        raise OptionError(f"name the teacher's {count:,} outputs with --teacher-classes")
+    @cached_property
+    def _opened_once(self) -> Callable[[Shape], Pretrained]:
+        return cache(self._open)
 
     @property
     def teacher_side(self) -> int | None:
@@ -165,7 +203,8 @@ class Squeeze:
 
     @property
     def _trained_here(self) -> bool:
-        return isinstance(self.teacher, str) and not self.teacher.startswith(_PUBLISHERS)
+        name = self.teacher
+        return name is None or (isinstance(name, str) and not name.startswith(_PUBLISHERS))
 
     @cached_property
     def _by_name(self) -> Pretrained | None:
@@ -185,8 +224,8 @@ class Squeeze:
         return mean, std
 
 
-def _are_outputs(classes: tuple[str, ...], count: int) -> bool:
-    return all(name.isdecimal() and int(name) < count for name in classes)
+def _has_fixed_side(found: Pretrained) -> bool:
+    return bool(getattr(found.network, "pretrained_cfg", {}).get("fixed_input_size"))
 
 
 def _with_batch_norm(network: nn.Module, name: str) -> nn.Module:
