@@ -121,7 +121,8 @@ def test_the_verdict_shows_the_hard_label_score(taught, stored):
     assert live.hard.condensed == plain.condensed != live.condensed
     assert f"With hard labels alone it scores {plain.condensed.accuracy}%" in str(live)
     # Soft labels are never set against a control that has only hard ones.
-    assert (ahead.control, ahead.hard) == (None, plain)
+    assert (ahead.control, ahead.hard.condensed) == (None, plain.condensed)
+    assert ahead.hard.control
 
 
 def test_stored_labels_teach_what_the_teacher_knows():
