@@ -17,7 +17,11 @@ from dctoolkit.sets.header import BLANK, sealed
 METHODS = [name for name in registry.method_names() if registry.packages_of(name) == ["dctoolkit"]]
 
 # Options that keep a method's preparation to a moment.
-BRIEF = {"sre2l": {"teacher_epochs": 1}, "mosaic": {"expert_epochs": 1}}
+BRIEF = {
+    "sre2l": {"teacher_epochs": 1},
+    "mosaic": {"expert_epochs": 1},
+    "etch": {"expert_epochs": 1},
+}
 
 
 def missing(what):

@@ -140,7 +140,7 @@ class Run:
         return images
 
     def _choose(self, init: Init) -> Tensor:
-        pools = [(self._candidates(label), count) for label, count in self.counts.items()]
+        pools = [(self.candidates(label), count) for label, count in self.counts.items()]
         if init != "medoids":
             return torch.cat([pool[:count] for pool, count in pools])
         seconds = self.seconds_left() * _MEDOID_SHARE / len(pools)
@@ -150,7 +150,7 @@ class Run:
     def _sampler(self) -> Sampler:
         return Sampler(self.real)
 
-    def _candidates(self, label: int) -> Tensor:
+    def candidates(self, label: int) -> Tensor:
         """A class's images in random order; where parts share the class, this part's own."""
         members, slots = self.real.by_class[label], self.task.counts[label]
         members = members[torch.isin(torch.arange(len(members)) % slots, self._slots(label))]
