@@ -36,6 +36,7 @@ def labels_of(split):
         (",name,kind,kind_number,owner", "{i},p{i}.png,{pet},{n},me", {}),
         ("filename, cat, dog", "p{i}.png, {m}, {n}", {"name": "_classes.csv"}),
         ("image,cat,dog,bird", "p{i},{m}.0,{n}.0,0.0", {}),
+        ("file,cat,dog\n-,(0/1),(0/1)", "p{i}.png,{m}E+00,{n}E+00", {}),
         ("", "p{i}.png {pet}", {"name": "list.txt"}),
         ("", "p{i}\t{pet}", {"name": "list.tsv"}),
         ("path,label", "C:\\Users\\me\\photos\\p{i}.png,{pet}", {"images": "photos"}),
@@ -82,6 +83,14 @@ def test_a_split_column_is_found_by_its_values(tmp_path, title, train, test):
     assert labels_of(data.split) == WANTED
     assert sorted(held(data).keys) == [f"p{i}.png" for i in range(12, 16)]
     assert len(load(path, split_column="none", label_column="breed").real) == 16
+
+
+def test_a_stray_value_does_not_hide_a_split_column(tmp_path):
+    path = table(
+        tmp_path, "file,label,is_valid", lambda i, pet, **_: f"p{i}.png,{pet},{i > 8 if i else '?'}"
+    )
+    with pytest.raises(DataError, match="line 2: 'is_valid' must be"):
+        load(path)
 
 
 def test_listed_paths_can_tell_the_split(tmp_path):

@@ -15,7 +15,7 @@ _GAPS = {"", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "N
 _GAPS_AMONG_NUMBERS = {"None", "none", "na", "?", "#VALUE!", "#REF!"}
 _NEGATIVE_GAPS = {"-1", "-99", "-100", "-999", "-9999"}
 _WHOLE = re.compile(r"([-+]?\d+)(?:[.,]0*)?")
-_SCIENTIFIC = re.compile(r"-?\d\.\d+[eE]\+0\d")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 ONE_LABEL = "an image must have one label"
 
 
@@ -50,7 +50,8 @@ def same_spelling(name: str) -> str:
 
 def loose_spelling(name: str) -> str:
     """What is left of a name without its case, its separators and its leading zeros."""
-    name = unicodedata.normalize("NFKC", name).strip()
+    name = unicodedata.normalize("NFKC", name)
+    name = "".join(c for c in name if c.isprintable() or c.isspace()).strip()
     if whole := _WHOLE.fullmatch(name):
         return str(int(whole[1]))
     # A letter alone keeps its case: `A` and `a` are two classes of handwriting.

@@ -13,7 +13,7 @@ from dctoolkit.data.image_files import stored_size
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.split import Label, Reader, Request, Size, Source, Split
 from dctoolkit.data.split_names import Role
-from dctoolkit.data.tables.columns import Rows, labelled_rows
+from dctoolkit.data.tables.rows import Rows, labelled_rows
 from dctoolkit.data.tables.table import Table
 from dctoolkit.errors import DataError, some
 from dctoolkit.utils import limits

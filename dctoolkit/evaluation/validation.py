@@ -8,15 +8,8 @@ from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.data.split import Request
 from dctoolkit.errors import DataError, DCToolkitWarning
-from dctoolkit.evaluation.references import (
-    HELD_OUT,
-    References,
-    Training,
-    find_training,
-    reading_like,
-    references,
-    size_read,
-)
+from dctoolkit.evaluation.references import HELD_OUT, References, references
+from dctoolkit.evaluation.source import Training, find_training, reading_like, size_read
 from dctoolkit.images.store import Images
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.utils.seeding import private_state

@@ -18,7 +18,8 @@ from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.hugging_face import class_names
 from dctoolkit.data.scale import PixelRules, Survey
 from dctoolkit.data.split import Reader, Request, Size, Source, Split
-from dctoolkit.data.tables.columns import Rows, labelled_rows, split_columns
+from dctoolkit.data.tables.rows import Rows, labelled_rows
+from dctoolkit.data.tables.split_column import split_columns
 from dctoolkit.data.tables.table import Table
 from dctoolkit.errors import DataError
 from dctoolkit.utils import limits

@@ -13,8 +13,8 @@ from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.folders import passed_over
 from dctoolkit.data.split import Reader, Source
 from dctoolkit.data.split_names import Role, only_role, role_in_path
-from dctoolkit.data.tables.columns import Rows, labelled_rows
 from dctoolkit.data.tables.locate import Locator, find_image_column
+from dctoolkit.data.tables.rows import Rows, labelled_rows
 from dctoolkit.data.tables.table import Table, joined
 from dctoolkit.data.tables.text import NoImagesError, as_labels, parse_table, to_text
 from dctoolkit.data.trees import Tree

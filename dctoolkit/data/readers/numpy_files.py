@@ -18,7 +18,7 @@ from dctoolkit.data.masks import names_masks
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.split import Reader, Request, Source, Split
 from dctoolkit.data.split_names import HELD_OUT, NO_SPLITS, Role, role_of, words_of
-from dctoolkit.data.tables.columns import labelled_rows
+from dctoolkit.data.tables.rows import labelled_rows
 from dctoolkit.data.tables.table import Table
 from dctoolkit.errors import DataError, some
 from dctoolkit.utils import limits

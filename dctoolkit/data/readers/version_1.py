@@ -14,7 +14,7 @@ from dctoolkit.data import layout
 from dctoolkit.data.files import Entry, file_reader
 from dctoolkit.data.image_files import EXTENSIONS
 from dctoolkit.data.split import Reader
-from dctoolkit.data.tables.columns import LABEL_NAMES
+from dctoolkit.data.tables.label_column import LABEL_NAMES
 from dctoolkit.data.tables.locate import PATH_NAMES
 from dctoolkit.data.tables.table import squeezed
 from dctoolkit.data.trees import Tree

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from dctoolkit.data.class_names import plain_label
 from dctoolkit.errors import DataError, some
+
+FLAGS = {"1": True, "true": True, "yes": True, "y": True, "t": True, "x": True}
+FLAGS |= {"0": False, "false": False, "no": False, "n": False, "f": False, "": False}
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,22 @@ class Table:
         if wanted in names or len(alike) == 1:
             return wanted if wanted in names else alike[0]
         raise DataError(f"{self.name} has no column {wanted!r}; it has {some(names, 20)}")
+
+    def text(self, name: str, cell: Any) -> str:
+        """A cell of a column as text, and a class number as its name."""
+        label, names = plain_label(cell), self.class_names.get(name, ())
+        if isinstance(label, int) and label in range(len(names)):
+            return names[label]
+        return "" if label is None else str(label)
+
+    def distinct(self, name: str) -> set[str]:
+        """A column's values as text, or the first few if there are many."""
+        values = set()
+        for cell in self.columns[name]:
+            values.add(self.text(name, cell))
+            if len(values) > 64:
+                break
+        return values
 
     def undecided(self, kind: str, candidates: Sequence[str]) -> DataError:
         found = f"{some(candidates, 20)} could each be the" if candidates else "none looks like a"

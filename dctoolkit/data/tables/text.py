@@ -75,6 +75,8 @@ def parse_table(text: str, name: str, locator: Locator) -> Table:
     while start and _is_data(rows[start - 1][1], rows[start:]):  # the first files may be missing
         start -= 1
     width = len(rows[start][1])
+    if start > 1 and not any(cell[:1].isalnum() for cell in rows[start - 1][1]):
+        del rows[(start := start - 1)]  # a rule or a row of units, under the header
     header = rows[start - 1][1] if start and len(rows[start - 1][1]) > 1 else [""] * width
     return _from_rows(name, header, [row for row in rows[start:] if row[1] != header])
 
@@ -141,10 +143,10 @@ def _from_rows(name: str, header: list[str], rows: list[Row]) -> Table:
 def _from_json(text: str, name: str) -> Table:
     """One record to a line, a list of records, or one mapping from file names to labels."""
     try:
-        if name.lower().endswith(".json") and not re.match(r"\s*\{.*\}\s*\n\s*\{", text):
-            records = json.loads(text)
+        if re.match(r"\s*\{.*\}\s*[\r\n]\s*\{", text):
+            records = [json.loads(line) for line in re.split(r"[\r\n]", text) if line.strip()]
         else:
-            records = [json.loads(line) for line in text.split("\n") if line.strip()]
+            records = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{name} is not valid JSON: {error}") from error
     if isinstance(records, dict):
