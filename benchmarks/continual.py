@@ -1,38 +1,53 @@
 """Class-incremental learning with each kind of memory: `python -m benchmarks.continual DATA...`.
 
 Every memory is used both ways in one run, with the same network, augmentation and steps: replayed
-beside one pass over each experience, and as the only data of a fresh network.
+beside one pass over each experience, and as the only data of a fresh network. Other settings:
+
+- In the bytes of `--memory` raw images: `--memories coded,webp,class-balanced,herding --time 1m`.
+- A pretrained model: `--memories default,class-balanced,herding --memory 20 --size 128 --time 1m
+  --model timm/resnet18.a1_in1k --lr 0.0001 --retrain-steps 30`.
+- The DM paper's, on CIFAR-100: `--memories default,dm,herding --memory 2000 --per-class 20
+  --orders 1 --model convnet --retrain-steps 4000 --time 10m --other-time 10m`.
 """
 
+import io
+import math
 import re
 import time
+from bisect import bisect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import click
 import torch
 from avalanche.benchmarks import nc_benchmark
-from avalanche.benchmarks.utils import AvalancheDataset
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.benchmarks.utils.transform_groups import TransformGroups
 from avalanche.training import Naive
 from avalanche.training import storage_policy as policies
 from avalanche.training.determinism.rng_manager import RNGManager
 from avalanche.training.plugins import EvaluationPlugin, GDumbPlugin, ReplayPlugin
+from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
+from torchvision.transforms.functional import pil_to_tensor
 
 import dctoolkit
 from benchmarks.figure import draw_continual
 from benchmarks.harness import HERE, Results
 from dctoolkit import Augmentation, Images
+from dctoolkit.images.pictures import to_pil
 from dctoolkit_avalanche import CondensedBuffer
 from dctoolkit_avalanche.rehearsal import Rehearsal
 
 MEMORIES = ("mosaic", "class-balanced", "herding", "dm", "sre2l")
 BATCH, RETRAIN_BATCH, LR = 64, 32, 0.002
+RIFF = 20  # bytes of a WebP file's container
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +60,14 @@ class Setting:
     model: str
     retrain_steps: int
     validation: bool
+    size: int | None
+    lr: float
+    webp_quality: int
 
     def __str__(self) -> str:
         text = f"{self.steps} steps, {self.memory} images, {self.time} or {self.other_time}"
         text += f", {self.model}" + (f", {self.per_class} per class" if self.per_class else "")
+        text += f", {self.size} px" * bool(self.size) + f", lr {self.lr}" * (self.lr != LR)
         return f"{text}, retrained for {self.retrain_steps}" + ", validation" * self.validation
 
 
@@ -63,6 +82,39 @@ class FirstHerded(policies.HerdingSelectionStrategy):
         count = min(self.count, len(features))
         shortened = type("Shortened", (Tensor,), {"__len__": lambda _: count})
         return super().make_sorted_indices_from_features(features.as_subclass(shortened))
+
+
+class WebP(policies.ExemplarsBuffer):
+    """Random images of each class as WebP files, in equal bytes. Their containers are free."""
+
+    def __init__(self, max_size: int, budget: int, quality: int, like: Images) -> None:
+        super().__init__(max_size)
+        self.budget, self.quality, self.space = budget, quality, like.space
+        self.files: dict[int, list[bytes]] = {}
+
+    def post_adapt(self, _: Any, experience: Any) -> None:
+        data = experience.dataset.eval()
+        share = self.budget // len({*self.files, *data.targets})
+        used: Counter[int] = Counter()
+        for index in torch.randperm(len(data)).tolist():
+            if used[label := int(data.targets[index])] < share:
+                picture = to_pil(self.space.quantise(data[index][0]))
+                picture.save(file := io.BytesIO(), "WEBP", quality=self.quality, method=6)
+                self.files.setdefault(label, []).append(file.getvalue())
+                used[label] += len(file.getvalue()) - RIFF
+        images, labels = [], []
+        for label, files in self.files.items():
+            del files[bisect(list(accumulate(len(file) - RIFF for file in files)), share) :]
+            mode = "L" if len(self.space.mean) == 1 else "RGB"
+            images += [pil_to_tensor(Image.open(io.BytesIO(f)).convert(mode)) for f in files]
+            labels += [label] * len(files)
+        decoded = TensorDataset(self.space.normalise(torch.stack(images)), torch.tensor(labels))
+        tasks = DataAttribute([0] * len(labels), "targets_task_labels", use_in_getitem=True)
+        attributes = [DataAttribute(labels, "targets"), tasks]
+        self.buffer = AvalancheDataset([decoded], data_attributes=attributes)
+
+    def resize(self, strategy: Any, new_size: int) -> None:
+        raise NotImplementedError
 
 
 class Network(nn.Module):
@@ -105,26 +157,34 @@ class View(policies.ExemplarsBuffer):
 
 
 @cache
-def read(data: str, validation: bool) -> tuple[Images, Images, Augmentation]:
+def read(
+    data: str, validation: bool, size: int | None = None
+) -> tuple[Images, Images, Augmentation]:
     """The training images, those to score on, and the augmentation that suits them."""
     from dctoolkit.data.split import Request
     from dctoolkit.evaluation.references import find_references
 
     holdout = 0.05 if validation else 0.0
-    probe = dctoolkit.compress(data, "random", ipc=1, holdout=holdout, progress=False)
+    probe = dctoolkit.compress(data, "random", ipc=1, size=size, holdout=holdout, progress=False)
     found = find_references(probe, None, data, validation, Request())
     assert found.real
     return found.real, found.test, probe.metadata.augmentation
 
 
 def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
-    real, test, augmentation = read(data, setting.validation)
+    real, test, augmentation = read(data, setting.validation, setting.size)
     sets = (TensorDataset(part.take(torch.arange(len(part))), part.labels) for part in (real, test))
     benchmark = nc_benchmark(*sets, n_experiences=setting.steps, task_labels=False, seed=order)
     RNGManager.set_random_seeds(order)
     first, second = (Network(setting.model, real) for _ in range(2))
 
     families, fixed = ",".join(augmentation.families), setting.per_class
+    seconds = setting.time if name in ("mosaic", "coded", "default") else setting.other_time
+    ours = partial(
+        CondensedBuffer, time=seconds, augment=families, per_class=fixed, seed=100 * order
+    )
+    budget = setting.memory * math.prod(real.shape)
+    backbone = {"backbone": setting.model} if dctoolkit.is_pretrained(setting.model) else {}
     choices: dict[str, Callable[[], Any]] = {
         "class-balanced": lambda: policies.ClassBalancedBuffer(
             setting.memory, not fixed, setting.memory // fixed if fixed else None
@@ -132,18 +192,19 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
         "herding": lambda: policies.ParametricBuffer(
             setting.memory, "class", FirstHerded(first, fixed or setting.memory)
         ),
+        "webp": lambda: WebP(setting.memory, budget, setting.webp_quality, real),
+        "coded": lambda: ours(max_bytes=budget),
+        "default": lambda: ours(setting.memory, **backbone),
     }
-    seconds = setting.time if name == MEMORIES[0] else setting.other_time
-    ours = partial(CondensedBuffer, setting.memory, name, time=seconds, augment=families)
-    policy = choices.get(name, partial(ours, per_class=fixed, seed=100 * order))()
+    policy = choices.get(name, partial(ours, setting.memory, name))()
     view = View(policy, augmentation, updates=True)
-    replay = ReplayPlugin(setting.memory, storage_policy=view)
-    retrain = GDumbPlugin(setting.memory)
+    replay = ReplayPlugin(policy.max_size, storage_policy=view)
+    retrain = GDumbPlugin(policy.max_size)
     retrain.storage_policy = View(policy, augmentation, updates=False)
     rehearsal = [Rehearsal(policy)] if isinstance(policy, CondensedBuffer) else []
     strategies = {
-        "replay": naive(first, [replay], BATCH),
-        "retrain": naive(second, [retrain, *rehearsal], RETRAIN_BATCH),
+        "replay": naive(first, [replay], BATCH, setting.lr),
+        "retrain": naive(second, [retrain, *rehearsal], RETRAIN_BATCH, setting.lr),
     }
 
     scores: dict[str, list[float]] = {mode: [] for mode in strategies}
@@ -159,10 +220,10 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     return scores | {"seconds": view.seconds}
 
 
-def naive(model: nn.Module, plugins: list[Any], batch: int) -> Any:
+def naive(model: nn.Module, plugins: list[Any], batch: int, lr: float = LR) -> Any:
     return Naive(
         model=model,
-        optimizer=torch.optim.Adam(model.parameters(), LR, foreach=True),
+        optimizer=torch.optim.Adam(model.parameters(), lr, foreach=True),
         criterion=nn.CrossEntropyLoss(),
         train_mb_size=batch,
         eval_mb_size=256,
@@ -182,22 +243,30 @@ def naive(model: nn.Module, plugins: list[Any], batch: int) -> Any:
 @click.option("--other-time", default="15s", show_default=True, help="The other methods'.")
 @click.option("--model", default="convnet:width=16", show_default=True)
 @click.option("--retrain-steps", default=200, show_default=True)
+@click.option("--lr", default=LR, show_default=True)
+@click.option("--size", type=int, help="The images' side.")
+@click.option("--webp-quality", default=30, show_default=True)
+@click.option("--memories", default=",".join(MEMORIES), help="Or default, coded and webp.")
 @click.option("--orders", default=3, show_default=True, help="Class orders.")
 @click.option("--validation", is_flag=True, help="Score on a share of the training set, to tune.")
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
 @click.option("--figure", type=Path, default=HERE.parent / "docs" / "continual.png")
-def main(data: tuple[str, ...], orders: int, only: str, figure: Path, **values: Any) -> None:
+def main(
+    data: tuple[str, ...], memories: str, orders: int, only: str, figure: Path, **values: Any
+) -> None:
     results, setting = Results("continual"), Setting(**values)
     curves: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for name in MEMORIES:
+    for name in memories.split(","):
         for order in range(orders):
             for location in data:
-                key = f"{Path(location).name} {name} order {order} | {setting}"
+                label = f"webp {setting.webp_quality}" if name == "webp" else name
+                key = f"{Path(location).name} {label} order {order} | {setting}"
                 if re.search(only, key):
                     results.once(key, partial(run, location, name, order, setting))
                 if key in results.rows:
                     curves.setdefault((Path(location).name, name), []).append(results.rows[key])
-    draw_continual(curves, figure)
+    if memories == ",".join(MEMORIES):
+        draw_continual(curves, figure)
 
 
 if __name__ == "__main__":

@@ -283,16 +283,6 @@ def test_a_time_that_is_too_short_is_overrun_and_reported_once(monkeypatch):
     assert buffer.condensed.labels.bincount().tolist() == [2] * 6
 
 
-def test_the_default_method_needs_no_download_even_for_photographs(no_sockets):
-    labels = torch.arange(8) % 2
-    data = TensorDataset(torch.rand(8, 3, 128, 128), labels)
-    buffer = CondensedBuffer(2, steps=1, augment="none")
-    buffer.post_adapt(None, stream(experiences=1, data=data)[0])
-    made = buffer.condensed
-    assert (made.metadata.method, made.metadata.backbone) == ("mosaic", None)
-    assert made.shape == (3, 128, 128)
-
-
 def test_images_are_simply_kept_while_they_fit():
     data, buffer = digits(4, each=10), CondensedBuffer(40, "dm", factor=2, **BRIEF)
     replaying(buffer).train(stream(experiences=2, data=data))
@@ -331,6 +321,88 @@ def test_a_stream_is_sampled_evenly_from_start_to_end():
         buffer.post_adapt(None, experience)
     thirds = torch.stack([image.mean() for image, _ in buffer.condensed]).histc(3, 0, 1)
     assert ((thirds - 40).abs() <= 12).all(), thirds
+
+
+@pytest.mark.parametrize("options", [{}, {"retrain": True, "method": "etch", "expert_epochs": 1}])
+def test_a_memory_in_bytes_fills_its_budget_and_shrinks_with_no_loss(options, tmp_path):
+    retrain = "retrain" in options
+    options = options | {"max_bytes": "4kB", "steps": 1, "augment": "none"}
+    strategy = CondensedReplay(**arguments(train_epochs=6 if retrain else 2), **options)
+    history = []
+    for experience in stream(data=digits(each=130)):
+        strategy.train(experience)
+        assert "condensed" not in vars(strategy.memory.memory)  # it rests coded
+        strategy.memory.save(tmp_path / "set")
+        assert 3800 < (tmp_path / "set").stat().st_size <= 4000
+        history.append(dctoolkit.load(tmp_path / "set"))
+    first, _, last = (made.images[made.labels == 0] for made in history)
+    assert history[-1].labels.bincount().tolist() == [len(last)] * 6
+    assert len(first) > 2 * len(last)
+    assert torch.equal(last, first[: len(last)])
+    assert len(history[-1]) > 4000 // 64  # more than raw images would fit, header or none
+    assert accuracy(strategy.model, digits()) > 0.8
+
+
+def test_new_images_get_the_artefacts_of_a_coded_memory():
+    """The second experience's images are the first's again, under other labels."""
+    images, labels = digits(2, each=12).tensors
+    data = TensorDataset(images.repeat(2, 1, 1, 1), torch.cat([labels, labels + 2]))
+    buffer, seen = CondensedBuffer(max_bytes=3000), []
+    strategy, (first, second) = replaying(buffer), stream(experiences=2, data=data)
+    strategy.train(first)
+    stored = torch.stack([image for image, _ in buffer.condensed])
+    strategy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:12]))
+    strategy.train(second, shuffle=False)
+    assert torch.cdist(seen[0].flatten(1), stored.flatten(1)).amin(1).max() < 0.02
+    assert torch.cdist(images.flatten(1), stored.flatten(1)).amin(1).min() > 0.2
+
+
+def test_a_memory_in_bytes_takes_a_stream_whose_values_grow():
+    images, labels = digits(4, each=30).tensors
+    images = images * torch.where(labels < 2, 1, 3)[:, None, None, None]
+    buffer = CondensedBuffer(40, max_bytes=3000)
+    for experience in stream("online", data=TensorDataset(images, labels)):
+        buffer.post_adapt(None, experience)
+        assert buffer.condensed.file_size <= 3000
+    assert buffer.condensed.labels.bincount().tolist() == [10] * 4
+    for image, label in buffer.condensed:
+        distances = (images - image).square().mean((1, 2, 3))
+        assert labels[distances.argmin()] == label
+        assert distances.min() < 0.15 * images[labels == label].var()
+
+
+def test_too_few_bytes_are_refused_with_enough():
+    buffer = CondensedBuffer(max_bytes=500)
+    with pytest.raises(OptionError, match=r"too few for 2 classes; max_bytes must be 1,\d+"):
+        replaying(buffer).train(stream())
+
+
+def test_the_strategys_own_network_sees_its_own_values():
+    from dctoolkit_avalanche.pretrained import as_backbone
+
+    data, model = digits(2), dctoolkit.build_network("convnet:width=8,norm=batch", (1, 8, 8), 10)
+    buffer = CondensedBuffer(4, "herding", backbone="model", **BRIEF)
+    replaying(buffer, model=model).train(stream(experiences=1, data=data))
+    made, features = buffer.condensed, model.eval().embed(data.tensors[0][:60]).detach()
+    backbone = as_backbone(model, made).reading(made.metadata.normalisation)
+    torch.testing.assert_close(
+        backbone(made.normalise(data.tensors[0][:60])), features, atol=1e-3, rtol=1e-3
+    )
+    nearest = (features - features.mean(0)).norm(dim=1).argmin()
+    torch.testing.assert_close(made[0][0], data.tensors[0][nearest], atol=1e-5, rtol=0)
+    assert made.metadata.backbone is None  # nobody could load it by that name
+    assert all(weight.requires_grad for weight in model.parameters())
+
+
+@pytest.mark.parametrize(("batches", "method"), [(0, "mosaic")])
+def test_the_default_method_follows_the_model_and_needs_no_download(batches, method, no_sockets):
+    layers = nn.Conv2d(3, 8, 8, 8), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 2))
+    model[1].num_batches_tracked += batches
+    data = TensorDataset(torch.rand(8, 3, 128, 128), torch.arange(8) % 2)
+    buffer = CondensedBuffer(2, steps=1, augment="none", factor=1)
+    replaying(buffer, model=model).train(stream(experiences=1, data=data))
+    assert (buffer.condensed.metadata.method, buffer.condensed.shape) == (method, (3, 128, 128))
 
 
 def test_the_memory_is_an_ordinary_file(tmp_path):

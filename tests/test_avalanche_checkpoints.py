@@ -85,7 +85,12 @@ def test_a_released_checkpoint_opens_whole_and_training_goes_on(name, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"method": "dm", "factor": 2}, {"method": "sre2l", "teacher_epochs": 1}, {"method": Smoothed}],
+    [
+        {"method": "dm", "factor": 2},
+        {"method": "sre2l", "teacher_epochs": 1},
+        {"method": Smoothed},
+        {"max_bytes": 3000},
+    ],
 )
 def test_a_new_checkpoint_names_only_the_two_public_classes(options, tmp_path):
     strategy = CondensedReplay(**arguments(linear()), mem_size=8, **BRIEF, **options)

@@ -11,6 +11,8 @@ from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.sets.metadata import IMPORTED, NO_DATA, Metadata
 from dctoolkit.utils.shell import command_line
 
+_COLUMNS = ("label_column", "image_column", "split_column")
+
 
 def making_command(condensed: CondensedSet, output: str = "set.safetensors") -> str | None:
     """None for a set that a program put together, such as a replay memory."""
@@ -40,7 +42,7 @@ def shared_flags(condensed: CondensedSet) -> dict[str, Any]:
         "holdout": metadata.source.holdout,
         "seed": metadata.seed,
         "skip_unreadable": bool(metadata.source.skipped) or None,
-    }
+    } | {name: getattr(metadata.source, name) for name in _COLUMNS}
 
 
 def flags(values: Mapping[str, Any]) -> Iterator[str]:

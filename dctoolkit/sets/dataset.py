@@ -2,8 +2,9 @@
 
 import html
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +21,18 @@ from dctoolkit.utils.progress import printable
 _GRID_CLASSES, _GRID_IMAGES, _GRID_HEIGHT = 20, 12, 56
 
 
+class _Described:
+    """What a subclass supplies. They are declared apart so as not to be fields of the base."""
+
+    metadata: Metadata
+
+    @cached_property
+    def training_images(self) -> Images:
+        raise NotImplementedError
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class ImageDataset(Dataset[tuple[Any, Any]]):
+class ImageDataset(_Described, Dataset[tuple[Any, Any]]):
     """The items of a subclass's `training_images`, which its `metadata` describes."""
 
     transform: Transform | None = None
@@ -29,12 +40,6 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
     PIL image, as in torchvision. Any other gets the float tensor that the item would have been."""
     target_transform: Callable[[Any], Any] | None = None
     """Applied to each item's label."""
-
-    if TYPE_CHECKING:
-        metadata: Metadata = field(init=False)
-
-        @property
-        def training_images(self) -> Images: ...
 
     def __len__(self) -> int:
         return len(self.training_images)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dctoolkit.data.files import same_spelling
+from dctoolkit.data.class_names import same_spelling
 from dctoolkit.errors import OptionError, some
 from dctoolkit.images.store import digest
 from dctoolkit.sets.card import markdown

@@ -3,15 +3,29 @@
 import copy
 import os
 import time
+from dataclasses import replace
 from typing import Any
 
 from avalanche.training.storage_policy import ExemplarsBuffer
 
-from dctoolkit import CondensedSet, DCToolkitError, Method, OptionError, require_positive
+from dctoolkit import (
+    CondensedSet,
+    DCToolkitError,
+    Method,
+    OptionError,
+    parse_bytes,
+    require_positive,
+)
 from dctoolkit_avalanche import checkpoint, items
+from dctoolkit_avalanche.coded import CodedMemory, coded_condenser
 from dctoolkit_avalanche.condenser import Condenser
+from dctoolkit_avalanche.groups import Limits
 from dctoolkit_avalanche.memory import Memory
+from dctoolkit_avalanche.pretrained import was_pretrained
 from dctoolkit_avalanche.rehearsal import Rehearsal
+
+DEFAULT_SIZE = 200
+"""Avalanche's. Its plugins insist on a `max_size` like their own, even of a memory in bytes."""
 
 _OURS = ("ipc", "bytes", "size", "holdout", "output", "checkpoint", "started", "distributed")
 _STREAMED = 256  # images in an experience, at most
@@ -23,30 +37,39 @@ class CondensedBuffer(ExemplarsBuffer):
     Args:
         max_size: Stored images, which the classes seen share equally.
         method: An installed method's name, or a method's class. The default needs no download.
-        per_class: A fixed number for each class instead, so that old classes never shrink.
+        max_bytes: The size of the memory's whole file, such as `"300kB"`. Its images are coded.
+        per_class: A fixed number for each class, so that old classes never shrink.
         **options: Those of `dctoolkit.compress`. `time` is for one whole experience, and is a
-            minute by default.
+            minute by default. `backbone="model"` matches the memory in the strategy's network.
 
     Example:
         >>> plugin = ReplayPlugin(100, storage_policy=CondensedBuffer(100, "dm", time="30s"))
+        >>> plugin = ReplayPlugin(storage_policy=CondensedBuffer(max_bytes="300kB"))
     """
 
     max_size: int
 
     def __init__(
         self,
-        max_size: int,
+        max_size: int | None = None,
         method: str | type[Method] | None = None,
         *,
+        max_bytes: int | str | None = None,
         per_class: int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(max_size)
+        super().__init__(max_size or DEFAULT_SIZE)
         require_positive(max_size=max_size, per_class=per_class)
-        if taken := [name for name in (*_OURS, "classes") if name in options]:
-            raise OptionError(f"a memory sets {taken[0]} itself; it takes max_size and per_class")
-        self.per_class = per_class
-        self.condenser, self.memory = Condenser(method, options), Memory()
+        if max_size is None and max_bytes is None:
+            raise OptionError("give a memory its max_size, or its max_bytes")
+        if taken := [name for name in (*_OURS, "classes", "keep") if name in options]:
+            raise OptionError(
+                f"a memory sets {taken[0]} itself; it takes max_size, max_bytes and per_class"
+            )
+        budget = None if max_bytes is None else parse_bytes(max_bytes)
+        self.limits = Limits(images=max_size, per_class=per_class, bytes=budget)
+        self.condenser = coded_condenser(method, options) if budget else Condenser(method, options)
+        self.memory: Memory | CodedMemory = CodedMemory() if budget else Memory()
         self.form: items.Form | None = None
         self._start_clock()
 
@@ -70,7 +93,7 @@ class CondensedBuffer(ExemplarsBuffer):
 
     def streams(self, images: int) -> bool:
         """Whether an experience of this many images is one of an online stream."""
-        return images <= min(self.max_size, _STREAMED)
+        return images <= min(self.limits.images or _STREAMED, _STREAMED)
 
     def update(self, strategy: Any, **kwargs: Any) -> None:
         """What Avalanche's plugins call. The base class's would warn each time."""
@@ -81,16 +104,14 @@ class CondensedBuffer(ExemplarsBuffer):
         if not len(exp.dataset):
             return
         images, form = items.read(exp.dataset)
-        memory, streamed = copy.copy(self.memory), self.streams(len(exp.dataset))
-        new = memory.number(images)  # on a copy, so that an error leaves the memory as it was
-        ipc = self._share(self.max_size, len(memory.groups))
-        if memory.whole and self._fits(memory.seen):
-            memory.keep_all(new, self.condenser, streamed=streamed)
-        elif streamed:  # condensing may take as long as training has, and so at most doubles it
-            earned = started - self._began - 2 * self._spent
-            memory.sample(new, ipc, self.condenser, started + min(seconds, earned))
-        else:
-            memory.learn(new, ipc, self.condenser, started + seconds)
+        self.condenser.model = model = getattr(agent_state, "model", None)
+        if not self.form and model is not None and was_pretrained(model, agent_state):
+            self.condenser.prefer_own_model((form.shape[-2], form.shape[-1]))
+        if streamed := self.streams(len(exp.dataset)):
+            # Condensing may take as long as training has, and so at most doubles the time.
+            seconds = min(seconds, started - self._began - 2 * self._spent)
+        memory = copy.copy(self.memory)  # so that an error leaves the memory as it was
+        memory.take(memory.number(images), self.limits, self.condenser, started + seconds, streamed)
         self._spent += time.monotonic() - started
         self.memory, self.form = memory, form
         self._serve()
@@ -100,22 +121,21 @@ class CondensedBuffer(ExemplarsBuffer):
 
     def resize(self, strategy: Any, new_size: int) -> None:
         require_positive(new_size=new_size)
-        memory = self.memory
-        if memory.groups and not (memory.whole and sum(memory.held) <= new_size):
+        limits = replace(self.limits, images=new_size)
+        self.condenser.model = getattr(strategy, "model", self.condenser.model)
+        if self.form:
             deadline = time.monotonic() + (self.condenser.seconds or 0)
-            memory.shrink(self._share(new_size, len(memory.groups)), self.condenser, deadline)
+            self.memory.shrink(limits, self.condenser, deadline)
             self._serve()
-        self.max_size = new_size
+        self.max_size, self.limits = new_size, limits
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, and the memory as the bytes of its file."""
-        sizes = {"max_size": self.max_size, "per_class": self.per_class}
-        return sizes | checkpoint.pack(self.condenser, self.memory, self.form)
+        return checkpoint.pack(self.limits, self.condenser, self.memory, self.form)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        ExemplarsBuffer.__init__(self, state["max_size"])
-        self.per_class = state["per_class"]
-        self.condenser, self.memory, self.form = checkpoint.unpack(state)
+        self.limits, self.condenser, self.memory, self.form = checkpoint.unpack(state)
+        ExemplarsBuffer.__init__(self, self.limits.images or DEFAULT_SIZE)
         self._start_clock()
         self._serve()
 
@@ -124,16 +144,4 @@ class CondensedBuffer(ExemplarsBuffer):
 
     def _serve(self) -> None:
         if self.form:
-            self.buffer = items.serve(self.condensed, self.memory.groups, self.form)
-
-    def _fits(self, counts: list[int]) -> bool:
-        return max(counts) <= self.per_class if self.per_class else sum(counts) <= self.max_size
-
-    def _share(self, size: int, classes: int) -> int:
-        each = self.per_class or max(1, size // classes)
-        if each * classes > size:
-            raise OptionError(
-                f"a memory of {size} images is too small for {classes} classes of {each}; "
-                f"max_size must be {each * classes} or more"
-            )
-        return each
+            self.buffer = items.serve(self.memory, self.form)

@@ -4,59 +4,56 @@ None of our classes is named in them, so moving code cannot break a checkpoint. 
 meaning for good, and a new one needs a default.
 """
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-import dctoolkit
-from dctoolkit import CondensedSet
+from dctoolkit_avalanche import files
+from dctoolkit_avalanche.coded import CodedMemory
 from dctoolkit_avalanche.condenser import Condenser
+from dctoolkit_avalanche.groups import Group, Limits
 from dctoolkit_avalanche.items import Form
-from dctoolkit_avalanche.memory import Group, Memory
+from dctoolkit_avalanche.memory import Memory
+
+Parts = tuple[Limits, Condenser, Memory | CodedMemory, Form | None]
 
 
-def pack(condenser: Condenser, memory: Memory, form: Form | None) -> dict[str, Any]:
-    plain = {
-        "groups": [tuple(group) for group in memory.groups],
-        "condensed": None if memory.condensed is None else _to_file(memory.condensed),
-    }
+def pack(
+    limits: Limits, condenser: Condenser, memory: Memory | CodedMemory, form: Form | None
+) -> dict[str, Any]:
+    counts = {k: v for k, v in vars(memory).items() if k not in ("condensed", "file")}
+    if isinstance(memory, CodedMemory):
+        file = memory.file
+    else:
+        file = files.to_bytes(memory.condensed) if memory.condensed else b""
     return {
-        "condenser": dict(vars(condenser)),
-        "memory": vars(memory) | plain,
+        "limits": dict(vars(limits)),
+        "condenser": {key: value for key, value in vars(condenser).items() if key != "model"},
+        "memory": counts | {"groups": [tuple(group) for group in memory.groups]},
+        # A tensor, since torch's pickles spell out `bytes` at one and a half times their size.
+        "file": torch.frombuffer(bytearray(file), dtype=torch.uint8) if file else None,
         "form": form and dict(vars(form)),
     }
 
 
-def unpack(state: dict[str, Any]) -> tuple[Condenser, Memory, Form | None]:
+def unpack(state: dict[str, Any]) -> Parts:
     """From what `pack` gave, or from the attributes that release 0.2 pickled."""
-    if "condenser" not in state:
-        return _released(state["memory"], state["form"])
-    memory, form = Memory(**state["memory"]), state["form"]
-    memory.groups = [Group(*pair) for pair in memory.groups]
-    if (file := state["memory"]["condensed"]) is not None:
-        memory.condensed = from_file(file.cpu().numpy().tobytes())
-    return Condenser(**state["condenser"]), memory, form and Form(**form)
+    if "limits" not in state:
+        return _released(state)
+    limits, form = Limits(**state["limits"]), state["form"]
+    counts = state["memory"] | {"groups": [Group(*pair) for pair in state["memory"]["groups"]]}
+    file = b"" if state["file"] is None else state["file"].cpu().numpy().tobytes()
+    memory: Memory | CodedMemory
+    if limits.bytes:
+        memory = CodedMemory(**counts, file=file)
+    else:
+        memory = Memory(**counts, condensed=files.from_bytes(file) if file else None)
+    return limits, Condenser(**state["condenser"]), memory, form and Form(**form)
 
 
-def from_file(data: bytes) -> CondensedSet:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "memory").write_bytes(data)
-        return dctoolkit.load(Path(folder, "memory"))
-
-
-def _to_file(condensed: CondensedSet) -> Tensor:
-    """As a tensor, since torch's pickles spell out `bytes` at one and a half times their size."""
-    with tempfile.TemporaryDirectory() as folder:
-        condensed.save(path := Path(folder, "memory"))
-        return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-
-
-def _released(old: Any, form: Any) -> tuple[Condenser, Memory, Form | None]:
+def _released(state: dict[str, Any]) -> Parts:
     """It did not count the real images, so each class is taken to have had only those it holds."""
-    memory = Memory()
+    old, form, memory = state["memory"], state["form"], Memory()
     if old.condensed is not None:
         held = list(old.condensed.training_images.counts)
         memory = Memory(
@@ -68,4 +65,5 @@ def _released(old: Any, form: Any) -> tuple[Condenser, Memory, Form | None]:
             judged=True,
             soft=old.taught,
         )
-    return Condenser(**vars(old.condenser)), memory, form and Form(**vars(form))
+    limits = Limits(images=state["max_size"], per_class=state["per_class"])
+    return limits, Condenser(**vars(old.condenser)), memory, form and Form(**vars(form))

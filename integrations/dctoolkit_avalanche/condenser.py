@@ -4,13 +4,13 @@ import random
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import dctoolkit
 from dctoolkit import (
@@ -18,11 +18,13 @@ from dctoolkit import (
     DCToolkitWarning,
     Method,
     OptionError,
+    Preview,
     Shape,
     Task,
     Tiles,
     TimeBudgetError,
 )
+from dctoolkit_avalanche.pretrained import OWN_MODEL, as_backbone
 
 ByClass = dict[int, Tensor]
 """Each class's images or tiles, in the data's own values."""
@@ -40,11 +42,15 @@ class Condenser:
     runs: int = 0
     overran: bool = False
     """Whether the user has been told that `time` is too short."""
+    model: nn.Module | None = None
+    """The strategy's network, for `backbone="model"`. A checkpoint has it already."""
 
     def __post_init__(self) -> None:
-        """A method may have a preset for this use. A bad option is refused before any training."""
-        if "memory" in getattr(self._configured(), "presets", ()):
-            self.options = {"preset": "memory"} | self.options
+        self._configured()  # a bad option is refused before any training
+
+    @property
+    def seed(self) -> int:
+        return self.options.get("seed", 0)
 
     @property
     def seconds(self) -> float | None:
@@ -53,6 +59,20 @@ class Condenser:
         seconds = self.options.get("time") or (None if paper else DEFAULT_SECONDS)
         fixed = seconds is None or self.options.get("steps") is not None
         return None if fixed else dctoolkit.parse_duration(seconds or 0)
+
+    def prefer_own_model(self, size: tuple[int, int]) -> None:
+        """Match in the strategy's network, if there is a default method for that at this size."""
+        options = {"backbone": OWN_MODEL} | self.options
+        with suppress(OptionError):
+            method = dctoolkit.check_options(None, **options)
+            preview = Preview(size=size, factor=self.options.get("factor"))
+            if self.method is None and getattr(method, "claim", lambda _: None)(preview):
+                self.options = options
+
+    def wants_bytes(self, size: tuple[int, int]) -> bool:
+        """Whether the method is one for a budget in bytes, which optimises through the codec."""
+        claim = getattr(self._configured(), "claim", lambda _: None)
+        return bool(claim(Preview(size=size, bytes=1)) and not claim(Preview(size=size)))
 
     def packing(self, shape: Shape, ipc: int, counts: tuple[int, ...]) -> Tiles:
         """The method's own, unless its tiles would be very coarse.
@@ -75,9 +95,10 @@ class Condenser:
         self, images: ByClass, ipc: int, deadline: float, *, insist: bool = True, **more: Any
     ) -> CondensedSet:
         """Make `ipc` stored images of each class. With `insist`, it may pass the deadline."""
-        options: dict[str, Any] = {"seed": 0} | self.options | more | {"ipc": ipc}
-        options["seed"] += self.runs
+        options = self._options() | more | {"ipc": ipc, "seed": self.seed + self.runs}
         self.runs += 1
+        if options.get("backbone") == OWN_MODEL:
+            options["backbone"] = as_backbone(self.model, self.describe(images, "none"))
         if self.seconds:
             options["time"] = max(_LEAST_SECONDS, deadline - time.monotonic())
         while True:
@@ -96,8 +117,13 @@ class Condenser:
                 )
             return made
 
+    def _options(self) -> dict[str, Any]:
+        """A method may have a preset for this use."""
+        presets = getattr(dctoolkit.check_options(self.method, **self.options), "presets", ())
+        return ({"preset": "memory"} if "memory" in presets else {}) | self.options
+
     def _configured(self) -> Method:
-        return dctoolkit.check_options(self.method, **self.options)
+        return dctoolkit.check_options(self.method, **self._options())
 
     def _report_overrun(self, needed: float) -> None:
         if self.seconds and needed > self.seconds and not self.overran:
@@ -124,7 +150,8 @@ def repeated(images: Tensor, count: int) -> Tensor:
 
 def _compress(images: ByClass, method: str | type[Method], **options: Any) -> CondensedSet:
     items: Any = [(image, number) for number, own in images.items() for image in own]
-    options = {"progress": False, "size": tuple(items[0][0].shape[1:]), "min_classes": 1} | options
+    options |= {"size": tuple(items[0][0].shape[1:]), "min_classes": 1}
+    options.setdefault("progress", False)
     with _private_random_state():
         made = dctoolkit.compress(items, method, **options)
     made.origin = None

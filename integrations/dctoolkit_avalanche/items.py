@@ -1,7 +1,7 @@
 """Read an experience's items, and serve the memory's in the very same form."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from dctoolkit import CondensedSet, DataError
-from dctoolkit_avalanche.memory import Group
+from dctoolkit_avalanche.groups import Group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,19 +54,22 @@ def read(dataset: Any) -> tuple[dict[Group, Tensor], Form]:
     return {group: torch.stack(own) for group, own in images.items()}, form
 
 
-def serve(condensed: CondensedSet, groups: list[Group], form: Form) -> AvalancheDataset:
-    """The memory in the experiences' own values, augmented when it is trained on."""
-    condensed = replace(condensed)  # a `transform` that the user gives theirs must not reach this
-    own = [groups[number] for number in condensed.training_images.labels.tolist()]
+def serve(memory: Any, form: Form) -> AvalancheDataset:
+    """A memory in the experiences' own values, augmented when it is trained on.
+
+    It is not looked into until an item is asked for, since a coded one is then decoded.
+    """
+    counts = zip(memory.groups, memory.counts, strict=True)
+    own = [group for group, count in counts for _ in range(count)]
     attributes = [DataAttribute([group.label for group in own], "targets")]
     if form.has_tasks:
         tasks = [group.task for group in own]
         attributes.append(DataAttribute(tasks, "targets_task_labels", form.shows_tasks))
     transforms = {
-        name: _Transform(condensed, form, augmented=name == "train") for name in ("train", "eval")
+        name: _Transform(memory, form, augmented=name == "train") for name in ("train", "eval")
     }
     return AvalancheDataset(
-        [_Items(condensed, own, form)],
+        [_Items(memory, own, form)],
         data_attributes=attributes,
         transform_groups=TransformGroups(transforms),
     )
@@ -81,7 +84,7 @@ def denormalise(condensed: CondensedSet, images: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class _Items(Dataset[tuple[Tensor, Any]]):
-    condensed: CondensedSet
+    memory: Any
     groups: list[Group]
     form: Form
 
@@ -91,19 +94,22 @@ class _Items(Dataset[tuple[Tensor, Any]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
         label, dtype = self.groups[index].label, self.form.label_dtype
         target = label if dtype is None else torch.tensor(label, dtype=dtype)
-        return self.condensed[index][0], target
+        made = self.memory.condensed  # not its item, which a user's `transform` would change
+        data = made.training_images
+        pixels = made.metadata.codec.decode(data.pixels[data.rows[index]][None].float(), data.size)
+        return data.space.to_source(pixels[0]), target
 
 
 @dataclass(frozen=True, eq=False)
 class _Transform:
-    condensed: CondensedSet
+    memory: Any
     form: Form
     augmented: bool
 
     def __call__(self, image: Tensor) -> Tensor:
-        if self.augmented and self.condensed.metadata.augmentation.families:
-            normalised = self.condensed.normalise(image[None])
-            image = denormalise(self.condensed, self.condensed.metadata.augmentation(normalised))[0]
+        made = self.memory.condensed
+        if self.augmented and made.metadata.augmentation.families:
+            image = denormalise(made, made.metadata.augmentation(made.normalise(image[None])))[0]
         if not self.form.dtype.is_floating_point:
             image = image.round().clamp(0, torch.iinfo(self.form.dtype).max)
         return image.reshape(self.form.shape).to(self.form.dtype)

@@ -2,73 +2,61 @@
 
 import time
 import warnings
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from dctoolkit import Augmentation, CondensedSet, DCToolkitWarning, Tiles, TimeBudgetError
 from dctoolkit_avalanche.condenser import ByClass, Condenser, by_class, repeated, tiles_of
+from dctoolkit_avalanche.groups import Groups, Limits, joined
 
 _NEW_SHARE = 0.75  # of the time, where old classes must shrink too
 _WORTH_CONDENSING = 1.0  # seconds
 _ENDLESS = 10**6  # the real images that a class of a stream is taken to have
 
 
-class Group(NamedTuple):
-    """One class of one task."""
-
-    task: int
-    label: int
-
-
 @dataclass(kw_only=True)
-class Memory:
-    """Groups are numbered as they arrive, and those numbers are the classes of `condensed`."""
+class Memory(Groups):
+    """A number of raw images, perhaps packed."""
 
-    groups: list[Group] = field(default_factory=list)
     condensed: CondensedSet | None = None
-    seen: list[int] = field(default_factory=list)
-    """How many real images each group has had."""
-    held: list[int] = field(default_factory=list)
-    """Each group's tiles. Any more in `condensed` are repeats that fill its last stored image."""
     whole: bool = True
     """Whether every image so far is held as it came."""
-    judged: bool = False
-    """Whether the augmentation was chosen on a full experience, not on a stream's few images."""
     soft: bool = False
     """Whether the method makes soft labels."""
 
-    def number(self, images: Mapping[Group, Tensor]) -> ByClass:
-        """Enter an experience's groups."""
-        self.groups = list(dict.fromkeys([*self.groups, *sorted(images)]))
-        counts = [len(images.get(group, ())) for group in self.groups]
-        self.seen = [count + sum(self.seen[n : n + 1]) for n, count in enumerate(counts)]
-        return {n: images[group] for n, group in enumerate(self.groups) if group in images}
+    def take(
+        self, new: ByClass, limits: Limits, condenser: Condenser, deadline: float, streamed: bool
+    ) -> None:
+        """Take in an experience's images, whose groups have been numbered."""
+        if self.whole and limits.fit(self.seen):
+            self._keep_all(new, condenser, streamed)
+        else:
+            update = self._sample if streamed else self._learn
+            update(new, limits.share(len(self.groups)), condenser, deadline)
 
-    def keep_all(self, new: ByClass, condenser: Condenser, *, streamed: bool) -> None:
+    def _keep_all(self, new: ByClass, condenser: Condenser, streamed: bool) -> None:
         """Add images as they are, to a memory that is still whole."""
-        images, like = _joined(self._tiles(), new), self.condensed
+        images, like = joined(self._tiles(), new), self.condensed
         if like is None or not streamed:
             like = condenser.describe(images, "none" if streamed else "auto")
         self.judged |= not streamed
         self._store(images, like, Tiles())
 
-    def learn(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
+    def _learn(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
         """Condense new images to `ipc` for each group, and bring every other group within that."""
         tiles = self._tiles()
         if self.whole:
-            tiles, new, self.judged = {}, _joined(tiles, new), False
+            tiles, new, self.judged = {}, joined(tiles, new), False
         codec = self._codec(new, ipc, tuple(map(len, new.values())), condenser)
         most, size = ipc * codec.tiles, _size(new)
         real = dict(new)
         if self.soft:  # one set of labels covers the whole memory, so the old classes take part
             mean = sum(map(len, new.values())) // len(new)
             old = {n: repeated(codec.decode(own, size), mean) for n, own in tiles.items()}
-            real = _joined(old, new)
+            real = joined(old, new)
         shrinks = any(n in new or (len(own) > most and not self.soft) for n, own in tiles.items())
         left = deadline - time.monotonic()
         fresh = condenser.condense(
@@ -88,7 +76,7 @@ class Memory:
             fitted = {
                 n: made[n] if len(own) > most else codec.encode(own) for n, own in new.items()
             }
-            tiles = _joined(tiles, fitted)
+            tiles = joined(tiles, fitted)
         families = fresh.metadata.augmentation.families
         if self.condensed and self.judged:  # what suits the memory has suited every experience
             families = tuple(f for f in families if f in self._families)
@@ -96,7 +84,7 @@ class Memory:
         self.whole, self.judged = False, True
         self._store(tiles, fresh, codec, families)
 
-    def sample(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
+    def _sample(self, new: ByClass, ipc: int, condenser: Condenser, deadline: float) -> None:
         """Take in a few images of a stream, so that each class holds a fair sample of all it had.
 
         Condensing a handful more than there is room for would gain nothing. So the method runs only
@@ -111,7 +99,7 @@ class Memory:
             with suppress(TimeBudgetError):
                 families = like.metadata.augmentation.families
                 tiles |= _shrunk(tiles, most, families, condenser, deadline, insist=False)
-        stream = torch.Generator().manual_seed(condenser.options.get("seed", 0) + sum(self.seen))
+        stream = torch.Generator().manual_seed(condenser.seed + sum(self.seen))
         for number, own in tiles.items():
             if len(own) > most:
                 tiles[number] = own[torch.randperm(len(own), generator=stream)[:most]]
@@ -128,12 +116,31 @@ class Memory:
         self.whole = False
         self._store(tiles, like, codec)
 
-    def shrink(self, ipc: int, condenser: Condenser, deadline: float) -> None:
+    @property
+    def exact(self) -> bool:
+        """Whether storing an image leaves it as it was."""
+        return self.condensed is None or self.condensed.metadata.codec.tiles == 1
+
+    @property
+    def counts(self) -> list[int]:
+        """Each group's items."""
+        return list(self.condensed.training_images.counts) if self.condensed else []
+
+    def rest(self) -> None:
+        """Free what only training needs. Raw images are that already."""
+
+    def degraded(self, images: Tensor) -> Tensor:
+        """(count, channels, height, width) images, as coarse as the memory's own."""
         assert self.condensed
-        like, tiles = self.condensed, self._tiles()
+        codec = self.condensed.metadata.codec
+        return codec.decode(codec.encode(images), (images.shape[2], images.shape[3]))
+
+    def shrink(self, limits: Limits, condenser: Condenser, deadline: float) -> None:
+        assert self.condensed
+        like, tiles, ipc = self.condensed, self._tiles(), limits.share(len(self.groups))
         codec = Tiles(like.metadata.factor)
         most = ipc * codec.tiles
-        if max(self.held) <= most:
+        if max(self.held) <= most or (self.whole and limits.fit(self.held)):
             return
         if like.labeller.per_image:
             real = {n: codec.decode(own, like.shape[1:]) for n, own in tiles.items()}
@@ -184,22 +191,9 @@ class Memory:
         )
         images = codec.write(space.quantise(space.from_source(filled)), like.shape[1:])["images"]
         numbers = torch.repeat_interleave(torch.tensor(counts))
-        self.condensed = self.named(CondensedSet(images, numbers, metadata, like.labeller))
-
-    def named(self, made: CondensedSet) -> CondensedSet:
-        """A set with a class for each group, described as this memory."""
-        labels = tuple(group.label for group in self.groups)
-        unique = len(set(labels)) == len(labels)
-        names = tuple(str(y) if unique else f"task {t} class {y}" for t, y in self.groups)
-        metadata = replace(
-            made.metadata,
-            classes=names,
-            label_values=labels if unique else names,
-            ipc=int(made.labels.bincount().max()),
-            chosen=None,
-            source=replace(made.metadata.source, name="replay memory", images=0, holdout=0.0),
+        self.condensed = CondensedSet(
+            images, numbers, self.described(metadata, counts), like.labeller
         )
-        return replace(made, metadata=metadata)
 
 
 def _shrunk(
@@ -219,11 +213,6 @@ def _shrunk(
         return tiles_of(
             condenser.condense(crowded, most, deadline, insist=insist, factor=1, augment=augment)
         )
-
-
-def _joined(first: ByClass, second: ByClass) -> ByClass:
-    both = {n: torch.cat([first[n], own]) for n, own in second.items() if n in first}
-    return dict(sorted((first | second | both).items()))
 
 
 def _size(images: ByClass) -> tuple[int, int]:

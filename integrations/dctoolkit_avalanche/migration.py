@@ -14,7 +14,7 @@ import safetensors.torch
 
 from dctoolkit import Augmentation, CondensedSet, Recipe
 from dctoolkit_avalanche.buffer import CondensedBuffer
-from dctoolkit_avalanche.checkpoint import from_file
+from dctoolkit_avalanche.files import from_bytes
 from dctoolkit_avalanche.rehearsal import Rehearsal
 from dctoolkit_avalanche.strategy import CondensedReplay
 
@@ -38,7 +38,7 @@ class _ReleasedSet(CondensedSet):
             tensors |= {f"teacher.{k}": v for k, v in teacher.network.state_dict().items()}
         copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
         file = safetensors.torch.save(copies, {"dctoolkit": json.dumps(header, default=vars)})
-        self.__class__, self.__dict__ = CondensedSet, vars(from_file(file))  # type: ignore[assignment]
+        self.__class__, self.__dict__ = CondensedSet, vars(from_bytes(file))  # type: ignore[assignment]
 
 
 _RELEASED: dict[str, type] = {

@@ -49,18 +49,20 @@ class Rehearsal(SupervisedPlugin):
             warnings.warn(f"{message}; raise batch_size_mem", DCToolkitWarning, stacklevel=1)
 
     def before_forward(self, strategy: Any, **_: Any) -> None:
-        """Coarsen new images as packing did the memory's, so that blur is no sign of a class."""
-        condensed, images = self.rehearses.condensed, strategy.mb_x
-        codec = condensed.metadata.codec
-        if codec.tiles == 1 or strategy.adapted_dataset is self.rehearses.buffer:
+        """Give new images the memory's blur or artefacts, so that those are no sign of a class."""
+        memory, images = self.rehearses.memory, strategy.mb_x
+        if memory.exact or strategy.adapted_dataset is self.rehearses.buffer:
             return
         labels = torch.tensor(list(strategy.adapted_dataset.targets.uniques), device=images.device)
         new = torch.isin(strategy.mb_y, labels)
         if new.any():
             sharp = images[new]
-            planes = sharp.reshape(-1, 1, *sharp.shape[-2:]).float()
-            coarse = codec.decode(codec.encode(planes), planes.shape[2:])
+            coarse = memory.degraded(sharp.reshape(len(sharp), -1, *sharp.shape[-2:]).float())
+            coarse = coarse if sharp.is_floating_point() else coarse.round()
             images[new] = coarse.reshape(sharp.shape).to(sharp.dtype)
+
+    def after_training_exp(self, strategy: Any, **_: Any) -> None:
+        self.rehearses.memory.rest()
 
     def before_backward(self, strategy: Any, **_: Any) -> None:
         """Soft labels crash Avalanche's collation, so they get a batch of their own."""

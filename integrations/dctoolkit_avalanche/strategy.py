@@ -7,11 +7,11 @@ from avalanche.training.plugins import GDumbPlugin, ReplayPlugin
 from avalanche.training.templates import SupervisedTemplate
 
 from dctoolkit import Method
-from dctoolkit_avalanche.buffer import CondensedBuffer
+from dctoolkit_avalanche.buffer import DEFAULT_SIZE, CondensedBuffer
 
 
 class CondensedReplay(SupervisedTemplate):
-    """Avalanche's `Replay`, with a condensed memory of `mem_size` stored images.
+    """Avalanche's `Replay`, with a condensed memory of `mem_size` images, or of `max_bytes`.
 
     It takes `Replay`'s arguments, and those of `CondensedBuffer`. With `retrain`, each experience
     is condensed first, and the model's first weights are then trained on the memory alone.
@@ -20,7 +20,7 @@ class CondensedReplay(SupervisedTemplate):
     def __init__(
         self,
         *,
-        mem_size: int = 200,
+        mem_size: int | None = None,
         method: str | type[Method] | None = None,
         retrain: bool = False,
         plugins: list[Any] | None = None,
@@ -29,8 +29,11 @@ class CondensedReplay(SupervisedTemplate):
         theirs = inspect.signature(SupervisedTemplate.__init__).parameters
         options = {name: value for name, value in arguments.items() if name not in theirs}
         options.setdefault("device", arguments.get("device", "cpu"))
-        plugin = GDumbPlugin(mem_size) if retrain else ReplayPlugin(mem_size)
-        plugin.storage_policy = CondensedBuffer(mem_size, method, **options)
+        if mem_size is None and options.get("max_bytes") is None:
+            mem_size = DEFAULT_SIZE
+        buffer = CondensedBuffer(mem_size, method, **options)
+        plugin = (GDumbPlugin if retrain else ReplayPlugin)(buffer.max_size)
+        plugin.storage_policy = buffer
         super().__init__(
             plugins=[*(plugins or ()), plugin],
             **{name: value for name, value in arguments.items() if name in theirs},
