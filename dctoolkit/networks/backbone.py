@@ -14,16 +14,17 @@ from torch import Tensor, nn
 from dctoolkit.errors import OptionError
 from dctoolkit.images.normalisation import ValueSpace
 from dctoolkit.images.resample import resize
-from dctoolkit.networks.architectures import fast_layout
+from dctoolkit.networks.architectures import build_untrained, fast_layout, is_known
 from dctoolkit.networks.frozen import frozen
 from dctoolkit.networks.pretrained import IMAGENET, Pretrained, timm_inputs
 
 BackboneSpec = str | Path | nn.Module
-"""`timm/NAME.TAG`, `torchvision/NAME.WEIGHTS`, `ARCHITECTURE=FILE`, or a module."""
+"""A name such as `timm/NAME.TAG`, or a module: see `load_backbone`."""
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 SIDE = 224
 _LEAST_SIDE = 64  # most backbones halve an image five times
+_ANY_CLASSES = 1000  # the head is dropped
 _CPU_PIXELS = 2**19  # in a chunk, so that its activations stay near the processor's cache
 
 
@@ -145,6 +146,7 @@ def load_backbone(spec: BackboneSpec = DEFAULT_BACKBONE) -> Backbone:
             the library's default weights);
             `ARCHITECTURE=FILE`, such as `timm/resnet18=model.safetensors`, where a tag on the
             architecture says which normalisation the file's weights expect;
+            `package.module:function`, a function of `(shape, classes)` that returns a module;
             a module, which is copied. A last `nn.Linear` is its head, and is removed. Unless it is
             a timm model, it is taken to expect ImageNet's normalisation at 224 px.
 
@@ -162,6 +164,11 @@ def load_backbone(spec: BackboneSpec = DEFAULT_BACKBONE) -> Backbone:
             raise OptionError(f"backbone: {file} is not a file")
         found = Pretrained.from_file(path, architecture.partition(".")[0], (3, SIDE, SIDE))
         return Backbone(_described(found, architecture), f"{architecture}={path.name}")
+    if ":" in architecture and isinstance(spec, str) and not is_known(spec):
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)  # for any layer that it leaves untrained
+            network = build_untrained(spec, (3, SIDE, SIDE), _ANY_CLASSES)
+        return Backbone(_described(Pretrained.from_module(network)), spec)
     if not architecture.startswith(("timm/", "torchvision/")):
         raise OptionError(
             f"unknown backbone {os.fspath(spec)!r}; use timm/NAME.TAG, torchvision/NAME.WEIGHTS "

@@ -9,7 +9,6 @@ from dctoolkit import Backbone, Features, Run
 
 LEAST_SIDE = 96  # smaller images are too far from those that backbones are trained on
 LARGEST_SIDE = 224
-FEATURE_SIDE = 160
 MOST_FEATURES = 50_000  # in all classes together, so that memory stays flat
 
 Select = Callable[[Tensor, int], list[int]]
@@ -29,7 +28,6 @@ def embedded(run: Run, backbone: Backbone, share: float, most: int | None = None
     """The features of as many real images as `share` of the time and the memory allow."""
     task = run.task
     room = min(most or MOST_FEATURES, MOST_FEATURES // task.num_classes)
-    backbone = backbone.at(min(backbone.side, FEATURE_SIDE))
     return run.features(backbone, most=max(room, 2 * task.ipc * task.codec.tiles), share=share)
 
 
