@@ -21,6 +21,7 @@ BRIEF = {
     "sre2l": {"teacher_epochs": 1},
     "mosaic": {"expert_epochs": 1},
     "etch": {"expert_epochs": 1},
+    "retouch": {"backbone": "dctoolkit.networks.classic:smallnet", "backbone_size": 32},
 }
 
 
