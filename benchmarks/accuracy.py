@@ -37,6 +37,7 @@ def evaluate(trial: Trial, source: Path, file: Path) -> dict[str, Any]:
         model=trial.models,
         seeds=trial.seeds,
         control=trial.control,
+        whole=False,
     )
     figures = {"accuracy": result.accuracy, "control": result.control}
     values = {k: [round(x, 2) for x in v.values] for k, v in figures.items() if v is not None}

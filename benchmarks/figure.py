@@ -31,7 +31,7 @@ _BESIDE: dict[str, Any] = {"xytext": (-8, 0), "ha": "right", "va": "center"}
 
 
 def draw_speed(rows: dict[str, Any], path: Path) -> None:
-    """Accuracy by the paper protocol against the whole command's time, at ipc 10."""
+    """Accuracy by each paper's protocol against the whole command's time, at ipc 10."""
     figure = Figure(figsize=(9, 3.4), dpi=110, layout="constrained")
     for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
         for name, accuracy in PUBLISHED[data].items():
@@ -39,7 +39,7 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
             label, place = f"{name} {accuracy}", axes.get_yaxis_transform()
             axes.text(1, accuracy, label, transform=place, ha="right", va="bottom", **_GREY)
         for entry in PLAN:
-            scores = rows.get(f"{entry.key} | paper")
+            scores = rows.get(f"{entry.key} | {'paper-dc' if entry.method == 'dc' else 'paper'}")
             if scores and (entry.data, entry.ipc) == (data, 10) and entry.minutes:
                 point = rows[entry.key]["seconds"] / 60, fmean(scores["accuracy"])
                 colour, name = COLOURS[entry.method], entry.name

@@ -9,7 +9,7 @@ PLAIN = ("--preset=paper", "--network=benchmarks.plain:PlainConvNet")
 @dataclass(frozen=True)
 class Trial:
     protocol: str
-    seeds: int
+    seeds: int | None
     control: bool
     models: tuple[str, ...] = ()
 
@@ -18,9 +18,10 @@ class Trial:
         return " ".join((self.protocol, *self.models))
 
 
-QUICK = Trial("quick", 3, control=True)
-QUICK_ALONE = Trial("quick", 3, control=False)
+QUICK = Trial("quick", None, control=True)
+QUICK_ALONE = Trial("quick", None, control=False)
 PAPER = Trial("paper", 2, control=False)  # its control is the entry for `random`, run once
+PAPER_DC = Trial("paper-dc", 3, control=False)  # as DC's own table was scored
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,14 @@ _OTHERS = (Trial("quick", 2, True, ("vgg11",)), Trial("quick", 1, True, ("resnet
 PLAN = [
     *(Entry(d, "dm", 5, (QUICK, PAPER)) for d in SETS),
     *(Entry(d, "mosaic", 5, (QUICK,)) for d in (*SETS, "tiny-imagenet-10")),
-    *(Entry(d, m, t, (QUICK, PAPER)) for d, m, t in _BUDGETS),
+    *(Entry(d, m, t, (QUICK, PAPER_DC if m == "dc" else PAPER)) for d, m, t in _BUDGETS),
     Entry("cifar10", "mosaic", 10, (QUICK, PAPER, *_OTHERS)),
     Entry("fashion-mnist", "mosaic", 10, (QUICK, PAPER)),
-    *(Entry(d, "random", None, (PAPER,), variant=v) for v in ("", "packed") for d in SETS),
+    *(Entry(d, "random", None, (PAPER, PAPER_DC)) for d in SETS),
+    *(Entry(d, "random", None, (PAPER,), variant="packed") for d in SETS),
     *(Entry(d, "dm", 2, (PAPER,), ipc=1) for d in SETS),
-    *(Entry(d, m, 2, (Trial("paper", 5, False),), ipc=1) for m in ("dc", "dsa") for d in SETS),
+    *(Entry(d, "dc", 2, (Trial("paper-dc", 5, False),), ipc=1) for d in SETS),
+    *(Entry(d, "dsa", 2, (Trial("paper", 5, False),), ipc=1) for d in SETS),
     Entry("cifar10", "dm", 15, (Trial("paper", 1, control=False),), ipc=50),
     # The baseline: the published recipe in stock float32 layers, stopped at our time.
     *(Entry(d, m, t, (QUICK_ALONE,), variant="published") for d, m, t in _BUDGETS),

@@ -72,3 +72,38 @@ def test_a_bad_method_is_found_before_any_runs(method, cause):
 def test_missing_test_data_is_found_before_any_method_runs(make_folder):
     with pytest.raises(DataError, match="were held out"):
         dctoolkit.compare(make_folder("set", {"a": 2, "b": 2}), [Broken], ipc=1)
+
+
+def test_a_stopped_comparison_goes_on_and_loses_no_set(tmp_path, two_steps):
+    runs = []
+
+    class Counted(Noise):
+        def condense(self, run):
+            runs.append(type(self).__name__)
+            if runs == ["Counted", "Stopped"]:
+                raise KeyboardInterrupt
+            return run.initial("real")
+
+    methods, folder = [Counted, type("Stopped", (Counted,), {})], tmp_path / "sets"
+    with pytest.raises(KeyboardInterrupt):
+        dctoolkit.compare("digits", methods, output=folder, **BRIEF)
+    assert len(dctoolkit.compare("digits", methods, output=folder, **BRIEF).contestants) == 2
+    assert runs == ["Counted", "Stopped", "Stopped"]
+    with pytest.raises(OptionError, match="made with another seed"):
+        dctoolkit.compare("digits", methods, output=folder, seed=1, **BRIEF)
+    with pytest.raises(OptionError, match="not an empty folder"):
+        dctoolkit.compare("digits", methods, output=tmp_path, **BRIEF)
+
+
+def test_in_a_budget_of_bytes_soft_labels_count(two_steps):
+    class Soft(Noise):
+        def condense(self, run):
+            images = run.initial("real")
+            return dctoolkit.Result(images=images, soft_labels=torch.full((len(images), 10), 0.1))
+
+    ranking = dctoolkit.compare("digits", [Soft, "random"], **BRIEF | {"ipc": None, "bytes": "5kB"})
+    soft = next(row for row in ranking.contestants if row.method == "Soft")
+    assert soft.within_budget == soft.evaluation.comparisons
+    assert soft.evaluation.comparisons[0].hard
+    assert all(row.file_bytes <= 5000 for row in ranking.contestants)
+    assert "in 5,000 bytes" in str(ranking)

@@ -6,17 +6,20 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import missing, pick
+from helpers import missing, pick, read
 from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import OptionError
+from dctoolkit.data.holdout import cut
+from dctoolkit.evaluation.neighbours import find_neighbours
 from dctoolkit.utils.units import format_bytes
 
 pytestmark = pytest.mark.usefixtures("short_verdicts")
@@ -137,3 +140,17 @@ def test_it_replaces_only_an_earlier_report(small, hostile, tmp_path, two_steps)
     shutil.copy(hostile[1], tmp_path / "mine")
     dctoolkit.evaluate(small, model="mlp", seeds=1, report=tmp_path / "mine")
     assert "digits" in (tmp_path / "mine").read_text()
+
+
+def test_near_copies_are_found_through_a_change_of_contrast_and_some_noise(tmp_path, two_steps):
+    train, test = (TensorDataset(torch.rand(40, 1, 8, 8), torch.arange(40) % 2) for _ in range(2))
+    made, real = pick(train, ipc=3), cut(read(train), 0).real
+    images = (made.images / 2 + 20 * torch.rand(made.images.shape)).byte()
+    images[4:] = torch.randint(256, images[4:].shape)
+    changed = replace(made, images=images)
+    found = find_neighbours(changed.training_images, real)
+    assert found.near_copies.tolist() == [True] * 4 + [False] * 2
+    assert torch.equal(real.pixels[found.nearest[:4]], made.images[:4])
+    dctoolkit.evaluate(changed, test, model="mlp", seeds=1, report=tmp_path / "page")
+    texts = Page((tmp_path / "page").read_text()).texts
+    assert "4 of the set's 6 images are near copies of real ones." in texts

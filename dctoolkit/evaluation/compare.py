@@ -93,8 +93,9 @@ def compare(
         workers=workers,
         reading=ReadOptions(**reading),
     )
-    shared = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps, "factor": factor}
-    shared |= {"size": size, "augment": augment, "holdout": holdout, "seed": seed} | reading
+    shared: dict[str, Any] = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps}
+    shared |= {"factor": factor, "size": size, "augment": augment, "holdout": holdout}
+    shared |= {"seed": seed} | reading
     series = Series(
         data=data, judging=judging, shared=shared, folder=as_folder(output), progress=progress
     )

@@ -154,5 +154,5 @@ class Evaluator:
             control_name=CODED_SUBSET if self.condensed.metadata.bytes else RANDOM_SUBSET,
             whole=arms.whole and Whole(score=score([arms.whole[0]]), instead=arms.whole[1]),
             steps=arms.learner.steps(effort.length),
-            hard=arms.hard and self._comparison(arms.hard, effort),
+            hard=self._comparison(arms.hard, effort) if arms.hard else None,
         )

@@ -22,7 +22,7 @@ FOR_PRETRAINED = ("probe", "finetune")
 
 _QUICK_BATCH = 25  # in so short a run, more steps teach more than larger ones
 _QUICK_STEPS = 500  # for 100 images in 10 classes
-_TINY = 16 * 16  # pixels; on images this small, a training takes a second or two
+_TINY, _TINY_SHARE = 16 * 16, 0.4  # images of so few pixels are learnt in this share of the steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,8 @@ def _quick(condensed: CondensedSet, count: int) -> Protocol:
     """The steps grow with the cube root of the images, and the square root of the classes."""
     classes, (_, height, width) = len(condensed.classes), condensed.shape
     least = _QUICK_STEPS * math.sqrt(max(1, classes / 10))
-    steps = round(least * math.cbrt(max(1, count / 100)))
+    tiny = height * width <= _TINY
+    steps = round(least * (_TINY_SHARE if tiny else 1) * math.cbrt(max(1, count / 100)))
     recipe = replace(condensed.student, batch=_QUICK_BATCH, schedule="triangle", warmup=0)
     recipe = recipe if condensed.labeller.student else replace(recipe, lr=0.015)
     return Protocol(
@@ -90,7 +91,7 @@ def _quick(condensed: CondensedSet, count: int) -> Protocol:
         recipe=lasting(recipe, steps, count),
         steps=steps,
         seeds=2,
-        controls=8 if height * width <= _TINY else 5,
+        controls=20 if tiny else 5,
         whole_epochs=15,
         whole_steps=round(2 * least),
     )

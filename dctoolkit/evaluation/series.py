@@ -91,7 +91,11 @@ class Series:
             if (made := load(file)).metadata.source.fingerprint != fingerprint:
                 raise OptionError(f"{file} was made from other data; name another folder")
             return made, self._seconds[name]
-        running = {"device": self.judging.device, "workers": self.judging.workers, "output": file}
+        running: dict[str, Any] = {
+            "device": self.judging.device,
+            "workers": self.judging.workers,
+            "output": file,
+        }
         running["restart"] = afresh and not (file and unfinished(file).exists())
         _warm_up()
         began = time.monotonic()

@@ -77,8 +77,8 @@ def sweep(
     require_whole(seeds=seeds)
     unit = "bytes" if bytes else "ipc"
     sizes = sorted(set(map(parse_bytes, bytes)) or set(ipc or SIZES), reverse=True)
-    shared = options | {"time": time} | (parse_method(method) if method else {})
-    check_options(**{"method": None} | shared)
+    shared: dict[str, Any] = options | {"time": time} | (parse_method(method) if method else {})
+    check_options(shared.get("method"), **{k: v for k, v in shared.items() if k != "method"})
     settings, reading, _ = parse_arguments(shared)
     destination, target = page.checked_destination(report), choose_device(device)
     judging = Judging(
