@@ -1,8 +1,10 @@
 """SRe2L against random images with the same teacher: `python -m benchmarks.sre2l DATA`.
 
-With `--only 224`, it runs a pretrained teacher at full size instead, which needs a download.
+`--only 224` runs a pretrained teacher at full size, and `--only "new head"` gives it classes that
+it does not know; both need a download. `--baseline CHECKOUT` times recovery beside another's.
 """
 
+import os
 import re
 import tempfile
 from functools import partial
@@ -19,7 +21,8 @@ from benchmarks.harness import HERE, Results, run_python
 from dctoolkit_methods.sre2l.class_names import imagenet_names, match
 
 SETS = ("tiny-imagenet-10", "cifar10", "fashion-mnist")
-PRETRAINED = ("--teacher=timm/resnet18.a1_in1k", "--size=224")
+PHOTOGRAPHS = ("clothing", "trashnet")
+PRETRAINED = "--teacher=timm/resnet18.a1_in1k"
 CLASSES = (
     "goldfish,king penguin,golden retriever,monarch,beacon,lifeboat,school bus,teapot,orange,pizza"
 )
@@ -55,11 +58,41 @@ def against_random(data: Path) -> dict[str, Any]:
     return cost | {key: [round(x, 2) for x in s.accuracy.values] for key, s in scores.items()}
 
 
+def with_new_head(data: Path) -> dict[str, Any]:
+    """A student from scratch, whose control has the same teacher; and a probe of the images."""
+    with tempfile.TemporaryDirectory() as cache:
+        flags = (PRETRAINED, "--size=64", "--time=5m")
+        made, cost = compress(f"{data.name}_new_head", cache, data, *flags)
+    assert made.metadata.options["new_head"]
+    for protocol in ("quick", "probe"):
+        row = dctoolkit.evaluate(made, train=data, protocol=protocol, whole=False).comparisons[0]
+        assert row.control
+        scores = {protocol: row.condensed, f"{protocol} control": row.control}
+        cost |= {key: [round(x, 2) for x in s.accuracy.values] for key, s in scores.items()}
+    return cost
+
+
+def steps_a_second(data: Path, baseline: Path) -> dict[str, Any]:
+    """From two runs that differ only in their steps, after one that fills the caches."""
+    rates = {}
+    for name, root in (("baseline", baseline), ("ours", HERE.parent)):
+        path = os.pathsep.join([str(root), str(root / "plugins"), os.getenv("PYTHONPATH", "")])
+        with tempfile.TemporaryDirectory() as cache:
+            command = ["-P", "-m", "dctoolkit", "compress", data, "--method=sre2l", "--force"]
+            command += ["--teacher-epochs=0.05", "-o", Path(cache, "set")]
+            _, short, long = (
+                run_python([*command, f"--steps={steps}"], PYTHONPATH=path, DCTOOLKIT_CACHE=cache)
+                for steps in (1, 10, 210)
+            )
+        rates[name] = round(200 / (long["seconds"] - short["seconds"]), 2)
+    return rates
+
+
 @torch.no_grad()
 def at_full_size(name: str, *flags: object) -> dict[str, Any]:
     """Also count the images whose class another pretrained network puts in its top five."""
     with tempfile.TemporaryDirectory() as cache:
-        made, cost = compress(name, cache, *PRETRAINED, *flags)
+        made, cost = compress(name, cache, PRETRAINED, "--size=224", *flags)
     other = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
     mean, std = (torch.tensor(other.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     images = made.images / 255
@@ -72,7 +105,8 @@ def at_full_size(name: str, *flags: object) -> dict[str, Any]:
 @click.command()
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
-def main(data: Path, only: str) -> None:
+@click.option("--baseline", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+def main(data: Path, only: str, baseline: Path | None) -> None:
     plan = {name: partial(against_random, data / name) for name in SETS} | {
         "224 px, with data": partial(at_full_size, "224", data / SETS[0], "--ipc=2", "--time=5m"),
         "224 px, no data": partial(
@@ -84,6 +118,9 @@ def main(data: Path, only: str) -> None:
             "--curriculum",
         ),
     }
+    plan |= {f"new head, {name}": partial(with_new_head, data / name) for name in PHOTOGRAPHS}
+    if baseline:
+        plan["steps a second"] = partial(steps_a_second, data / "cifar10", baseline)
     results = Results("sre2l")
     for key, measure in plan.items():
         if re.search(only, key):
