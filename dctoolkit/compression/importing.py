@@ -126,7 +126,13 @@ def import_set(
     # Every tile of a packed image has that image's label.
     rows = order.repeat_interleave(factor**2)
     labeller = HardLabels() if soft is None else LearnedLabels(probabilities=soft[rows])
-    return CondensedSet(pixels[order], classes[order], metadata, labeller, origin=origin)
+    return CondensedSet(
+        images=pixels[order],
+        labels=classes[order],
+        metadata=metadata,
+        labeller=labeller,
+        origin=origin,
+    )
 
 
 def _labels(

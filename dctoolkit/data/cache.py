@@ -102,7 +102,7 @@ def _decode(
         backend = "threading" if threads else "loky"
         workers = joblib.Parallel(jobs, backend, return_as="generator", batch_size=1)
         chunks = _chunks(store.stream(keys), step)
-        survey, failures, grey, done, read = Survey(), {}, True, 0, 0
+        survey, failures, grey, done, read = Survey(), dict[int, str](), True, 0, 0
         # The entry does not count until its index exists, so a killed run's bytes are replaced.
         with data.open("wb") as file:
             for batch in workers(joblib.delayed(decode_files)(c, size, rules) for c in chunks):

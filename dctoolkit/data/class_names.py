@@ -74,7 +74,7 @@ def one_spelling(names: Iterable[str]) -> dict[str, str]:
     groups: dict[str, list[str]] = {}
     for name in sorted(set(names)):
         groups.setdefault(loose_spelling(name), []).append(name)
-    merged = {}
+    merged: dict[str, str] = {}
     for first, *others in groups.values():
         tidy = _tidy(first)
         if rivals := [name for name in others if _tidy(name) != tidy]:
@@ -140,7 +140,7 @@ def cell_label(cell: str) -> str:
 def gaps(labels: Iterable[Any]) -> set[Any]:
     """The labels that stand for none. −1 beside 1 alone is the other class of two."""
     distinct = {label for label in labels if isinstance(label, int | str)}
-    found = {label for label in distinct if label in _GAPS}
+    found: set[Any] = {label for label in distinct if label in _GAPS}
     rest = {str(label) for label in distinct - found}
     words = {text for text in rest if not text.isdigit()}
     if words <= _GAPS_AMONG_NUMBERS | _NEGATIVE_GAPS and words != rest:

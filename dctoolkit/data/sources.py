@@ -99,7 +99,7 @@ def _shards(pattern: Path) -> list[Path]:
 
 
 def _from_object(data: Any, options: ReadOptions) -> Source:
-    splits = _splits(data) if isinstance(data, Mapping) and 0 not in data else {"train": data}
+    splits = _splits(data if isinstance(data, Mapping) and 0 not in data else {"": data})
     for part in splits.values():
         sized = hasattr(part, "__len__") and hasattr(part, "__getitem__")
         if not sized or isinstance(part, str):

@@ -13,8 +13,10 @@ from dctoolkit.utils import limits
 _LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 _LITTER |= {"Thumbs.db", "desktop.ini", "lost+found"}
 # These often come one to an image, or very large, and need not be opened to know what they are.
-_NOT_IMAGES = (".txt", ".json", ".jsonl", ".xml", ".csv", ".cls", ".npy", ".npz", ".parquet")
-_NOT_IMAGES += (".zip", ".tar", ".gz", ".mp4", ".mov", ".ico")
+_NOT_IMAGES = (
+    *(".txt", ".json", ".jsonl", ".xml", ".csv", ".cls", ".npy", ".npz", ".parquet"),
+    *(".zip", ".tar", ".gz", ".mp4", ".mov", ".ico"),
+)
 
 
 @dataclass

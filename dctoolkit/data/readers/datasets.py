@@ -91,7 +91,8 @@ def _reader(
         return decode.typical_size(sizes), prepared
 
     def load(size: Size, rules: PixelRules, request: Request) -> tuple[Any, list[Any], Survey]:
-        images, labels, survey, grey = np.empty(0), [], Survey(), True
+        images: Any = None
+        labels, survey, grey = [], Survey(), True
         for position, index in enumerate(rows):
             image, own = item(index)
             try:

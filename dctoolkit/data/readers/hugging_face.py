@@ -20,8 +20,8 @@ _BATCH_ROWS = 64
 
 def holds_files(dataset: Any) -> bool:
     """Whether it has an `Image` column that no transform or format of the user's changes."""
-    library = sys.modules.get("datasets")
-    if not isinstance(dataset, getattr(library, "Dataset", ())) or dataset.format["type"]:
+    kind: Any = getattr(sys.modules.get("datasets"), "Dataset", ())
+    if not isinstance(dataset, kind) or dataset.format["type"]:
         return False
     return any(type(feature).__name__ == "Image" for feature in dataset.features.values())
 

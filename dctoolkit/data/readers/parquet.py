@@ -27,7 +27,8 @@ def parquet_source(path: Path, files: Sequence[Path], options: ReadOptions) -> S
     """A file's name, or its folder's, gives its split: `train-00000-of-00004.parquet`."""
     root = path if path.is_dir() else path.parent
     files, notes = _one_data_set(root, files)
-    tables, keys, paths, roles = [], [], [], []
+    keys: list[tuple[int, int]] = []
+    tables, paths, roles = [], [], []
     column, unpacked = None, 0
     for number, file in enumerate(files):
         name = file.relative_to(root).as_posix()

@@ -16,8 +16,10 @@ from dctoolkit.data.tables.table import Table, squeezed
 from dctoolkit.data.trees import Tree
 from dctoolkit.errors import DataError, some
 
-PATH_NAMES = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image")
-PATH_NAMES += ("imageid", "id")
+PATH_NAMES = (
+    *("path", "filepath", "filename", "file"),
+    *("imagepath", "imagename", "image", "imageid", "id"),
+)
 _SAMPLE_ROWS = 500
 
 
