@@ -237,7 +237,8 @@ IMAGES, LABELS = noise(0, shape=(8, 3, 6, 6)), np.arange(8) % 2
     ],
 )
 def test_arrays_are_told_apart_by_what_they_hold(tmp_path, arrays, packed):
-    np.savez(tmp_path / "set.npz", **arrays)
+    if packed:
+        np.savez(tmp_path / "set.npz", **arrays)
     for name, array in {} if packed else arrays.items():
         np.save(tmp_path / f"{name}.npy", array)
     for path in (
@@ -247,6 +248,19 @@ def test_arrays_are_told_apart_by_what_they_hold(tmp_path, arrays, packed):
         assert np.array_equal(data.real.pixels, IMAGES[:6])
         assert np.array_equal(data.real.labels, LABELS[:6])
         assert np.array_equal(held(data).pixels, IMAGES[6:])
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_each_split_may_have_its_own_array_files(tmp_path, packed):
+    for split, rows in (("train", slice(6)), ("test", slice(6, 8))):
+        if packed:
+            np.savez(tmp_path / split, x=IMAGES[rows], y=LABELS[rows])
+            continue
+        (tmp_path / split).mkdir()
+        np.save(tmp_path / split / "x.npy", IMAGES[rows])
+        np.save(tmp_path / split / "y.npy", LABELS[rows])
+    data = load(tmp_path)
+    assert np.array_equal(torch.cat([data.real.pixels, held(data).pixels]), IMAGES)
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,9 @@ def test_an_ambiguous_manifest_names_the_cause(root, text, cause):
 
 def test_test_rows_are_held_out(root):
     text = "path,label,split\ncat/0.png,cat,train\ndög/0.png,dög,Train\ncat/1.png,cat,test"
-    source = open_source(write(root, text))
-    assert torch.equal(source.train(Request()).pixels, read(root).pixels[[0, 2]])
-    assert torch.equal(source.test(Request(min_classes=1)).pixels, read(root).pixels[[1]])
+    everything, source = read(root).pixels, open_source(write(root, text))
+    assert torch.equal(source.train(Request()).pixels, everything[[0, 2]])
+    assert torch.equal(source.test(Request(min_classes=1)).pixels, everything[[1]])
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

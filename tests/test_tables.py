@@ -37,6 +37,7 @@ def labels_of(split):
         ("filename, cat, dog", "p{i}.png, {m}, {n}", {"name": "_classes.csv"}),
         ("image,cat,dog,bird", "p{i},{m}.0,{n}.0,0.0", {}),
         ("file,cat,dog\n-,(0/1),(0/1)", "p{i}.png,{m}E+00,{n}E+00", {}),
+        ("0,1", "p{i}.png,{pet}", {}),
         ("", "p{i}.png {pet}", {"name": "list.txt"}),
         ("", "p{i}\t{pet}", {"name": "list.tsv"}),
         ("path,label", "C:\\Users\\me\\photos\\p{i}.png,{pet}", {"images": "photos"}),
@@ -93,6 +94,11 @@ def test_a_stray_value_does_not_hide_a_split_column(tmp_path):
         load(path)
 
 
+def test_the_result_of_a_test_is_no_split(tmp_path):
+    data = load(table(tmp_path, "file,test_result", "p{i}.png,{n}"))
+    assert (data.real.counts, data.source.test) == ((6, 6), None)
+
+
 def test_listed_paths_can_tell_the_split(tmp_path):
     tree(tmp_path, "train", "test")
     rows = [f"{split}/{i}.png,{PETS[i]}" for split in ("train", "test") for i in range(2)]
@@ -128,6 +134,25 @@ def test_class_folders_win_over_a_table_of_other_facts(tmp_path):
     put(tree(tmp_path, *PETS) / "credits.csv", "\n".join(["file,author", *rows]))
     assert load(tmp_path).classes == PETS
     assert load(tmp_path, label_column="author").classes == ("ann", "bob")
+
+
+@pytest.mark.parametrize("form", ["column", "lists", "flags"])
+def test_a_table_beside_class_folders_can_hold_images_out(tmp_path, form):
+    tree(tmp_path / "images", *PETS, count=3)
+    paths = {
+        split: [f"images/{pet}/{i}.png" for pet in PETS for i in own]
+        for split, own in (("tr", (0, 1)), ("te", (2,)))
+    }
+    if form == "lists":
+        put(tmp_path / "meta/train.txt", "\n".join(path[7:-4] for path in paths["tr"]))
+        put(tmp_path / "meta/test.txt", "\n".join(path[7:-4] for path in paths["te"]))
+    else:
+        marks = {"tr": "tr", "te": "te"} if form == "column" else {"tr": "1,0", "te": "0,1"}
+        rows = [f"{path},{path[7:10]},{marks[s]}" for s, own in paths.items() for path in own]
+        header = "path,label," + ("set" if form == "column" else "is_train,is_test")
+        put(tmp_path / "all.csv", "\n".join([header, *rows]))
+    data = load(tmp_path)
+    assert (data.classes, data.split.keys, held(data).keys) == (PETS, paths["tr"], paths["te"])
 
 
 def test_two_candidates_are_listed_and_either_can_be_named(tmp_path):

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dctoolkit.data.class_names import loose_spelling
-from dctoolkit.data.split_names import HELD_OUT, Role, only_role, remainder, role_of, words_of
+from dctoolkit.data.split_names import (
+    HELD_OUT,
+    Role,
+    hinted_role,
+    only_role,
+    remainder,
+    role_of,
+    words_of,
+)
 from dctoolkit.errors import DataError, some
 
 AS_CLASSES = "if these are classes, pass --split-column none"
@@ -68,10 +76,13 @@ def build(images: Iterable[str], folders: Iterable[str] = ()) -> Folder:
 def find_splits(root: Folder, where: object) -> tuple[Folder, Folder | None]:
     """The folder that holds the training classes, and the first held-out one that has labels."""
     top = root.unwrapped()
-    trains = [f for f in top.filled if role_of(f.name) == "train"]
-    held = [f for role in HELD_OUT for f in top.filled if role_of(f.name) == role]
+    alike = len(shared_folders(top)) > 1  # then even `cifartrain` or `tr` is hint enough
+    roles = {f: role_of(f.name) or (hinted_role(f.name) if alike else None) for f in top.filled}
+    trains = [folder for folder, role in roles.items() if role == "train"]
+    held = [folder for wanted in HELD_OUT for folder, role in roles.items() if role == wanted]
     # `bullet_train` and `test_tube` are classes; `seg_train` and `seg_test` are splits.
-    paired = [t for t in trains if any(_are_splits(t, h, top) for h in held)]
+    mostly = 2 * (len(trains) + len(held)) > len(roles)
+    paired = [t for t in trains if any(_are_splits(t, h, mostly) for h in held)]
     if not paired:
         _refuse_half_a_split(top, trains, held, where)
         return top, None
@@ -84,7 +95,7 @@ def find_splits(root: Folder, where: object) -> tuple[Folder, Folder | None]:
             f"{train.path} in {where} looks like a training split, but has no class folders and "
             f"no label table; {AS_CLASSES}"
         )
-    held.sort(key=lambda f: (remainder(f.name) != remainder(paired[0].name), role_of(f.name)))
+    held.sort(key=lambda f: (remainder(f.name) != remainder(paired[0].name), roles[f]))
     known = train.class_names
     for folder in held:
         level: Folder | None = folder
@@ -96,11 +107,12 @@ def find_splits(root: Folder, where: object) -> tuple[Folder, Folder | None]:
     return train, next((f.unwrapped() for f in held if len(f.unwrapped().class_names) > 1), None)
 
 
-def _are_splits(train: Folder, held: Folder, top: Folder) -> bool:
+def _are_splits(train: Folder, held: Folder, mostly: bool) -> bool:
+    """`mostly` says that most of the folders beside them mention a split too."""
     if remainder(train.name) == remainder(held.name):
         return True
     shared = train.unwrapped().class_names & held.unwrapped().class_names
-    return bool(shared) and 2 * sum(bool(role_of(f.name)) for f in top.filled) > len(top.filled)
+    return bool(shared) and mostly
 
 
 def _refuse_half_a_split(
@@ -131,6 +143,15 @@ def _refuse_half_a_split(
                 f"{folder.path} in {where} may be the data set, or a class beside {others}; "
                 f"pass that folder or, {AS_CLASSES}"
             )
+    within = [child for folder in folders for child in folder.filled]
+    held_inside = {name for child in within if only_role(child.name) for name in child.class_names}
+    if (
+        len(held_inside) > 1
+        and all(child.class_names == held_inside for child in within)
+        and not any(map(str.isdigit, held_inside))
+    ):
+        names = some(folder.name for folder in folders)
+        raise DataError(f"{names} in {where} each look like a whole data set; pass one of them")
     inner = shared_folders(top)
     named = [name for name in inner if not (any(map(str.isdigit, name)) or role_of(name))]
     numbered = all(_PARTS.intersection(words_of(folder.name)) for folder in folders)

@@ -62,7 +62,7 @@ def _npy(path: Path, options: ReadOptions) -> Source:
 
 
 _BY_SUFFIX: dict[str, Callable[[Path, ReadOptions], Source]] = {
-    ".npz": lambda path, options: numpy_source(path, [], options),
+    ".npz": lambda path, options: numpy_source(path, [path], options),
     ".npy": _npy,
     ".parquet": lambda path, options: parquet_source(path, [path], options),
     **dict.fromkeys(SUFFIXES, _table),

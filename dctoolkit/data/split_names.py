@@ -57,6 +57,16 @@ def role_in_path(path: str) -> Role | None:
     return next(filter(None, map(role_of, reversed(path.split("/")))), None)
 
 
+def hinted_role(name: str) -> Role | None:
+    """The split that a name only hints at, for where a split is what is expected."""
+    hints: dict[Role, str] = {
+        "train": "train|^tr$",
+        "test": "test|^t[es]$",
+        "val": "valid|val$|^v[al]$",
+    }
+    return next((role for role, hint in hints.items() if re.search(hint, name.lower())), None)
+
+
 def first_held_out(present: Iterable[str | None]) -> Role | None:
     roles = set(present)
     return next((role for role in HELD_OUT if role in roles), None)

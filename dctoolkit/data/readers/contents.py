@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from dctoolkit.data import layout
@@ -40,12 +41,8 @@ def directory_source(path: Path, options: ReadOptions) -> Source:
     if len(tree.images) < _MOST_TABLES:  # a few are the pictures of a README
         if archives := [file for file in files if ARCHIVE.search(file.name)]:
             return archives_source(path, archives, options)
-        if arrays := [file for file in files if file.suffix.lower() == ".npy"]:
+        if arrays := [file for file in files if file.suffix.lower() in (".npy", ".npz")]:
             return numpy_source(path, arrays, options)
-        if len(packed := [file for file in files if file.suffix.lower() == ".npz"]) > 1:
-            raise DataError(f"{path} holds {some(file.name for file in packed)}; pass one of them")
-        if packed:
-            return numpy_source(packed[0], [], options)
         if len(inner := {file.parent for file in files if IDX_IMAGES.fullmatch(file.name)}) == 1:
             return directory_source(inner.pop(), options)
     return tree_source(tree, options)
@@ -79,13 +76,22 @@ def tree_source(tree: Tree, options: ReadOptions) -> Source:
     if annotations:
         return _tiny_imagenet(tree, root, annotations[0], options)
     if not classes or options.label_column or options.image_column or options.image_folder:
-        tables = [name for name in tree.listing.files if name.lower().endswith(SUFFIXES)]
-        tables = [name for name in tables if not _NOT_LABELS.search(posixpath.basename(name))]
-        if len(tables) > _MOST_TABLES:
-            tables = [name for name in tables if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
-        if manifests := manifests_in(tree, tables[:_MOST_TABLES], options):
-            return manifest_source(tree.path, manifests, options)
-    return folder_source(tree, root, options)
+        return _from_tables(tree, options) or folder_source(tree, root, options)
+    source = folder_source(tree, root, options)
+    with suppress(DataError):  # a table beside class folders counts if it holds images out of them
+        listed = None if source.test else _from_tables(tree, options)
+        if listed and listed.test:
+            return listed
+    return source
+
+
+def _from_tables(tree: Tree, options: ReadOptions) -> Source | None:
+    tables = [name for name in tree.listing.files if name.lower().endswith(SUFFIXES)]
+    tables = [name for name in tables if not _NOT_LABELS.search(posixpath.basename(name))]
+    if len(tables) > _MOST_TABLES:
+        tables = [name for name in tables if name.lower().endswith((".csv", ".tsv", ".jsonl"))]
+    manifests = manifests_in(tree, tables[:_MOST_TABLES], options)
+    return manifest_source(tree.path, manifests, options) if manifests else None
 
 
 def _has_classes(root: layout.Folder) -> bool:

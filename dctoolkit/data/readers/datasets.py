@@ -1,5 +1,6 @@
 """Any map-style `Dataset`, whose items are (image, label, ...) or dicts."""
 
+import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from torch.utils.data import Subset
 
 from dctoolkit.data import arrays, decode
 from dctoolkit.data.class_names import Classes
+from dctoolkit.data.image_files import stored_size
 from dctoolkit.data.masks import names_masks
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.hugging_face import class_names
@@ -56,11 +58,14 @@ def dataset_source(dataset: Any, options: ReadOptions, name: str = "") -> Source
 
     def record(index: int) -> tuple[Any, Any]:
         item = dataset[index]
-        return item[key], [_kept(item.get(title)) for title in titles]
+        image = item[key]
+        if data := _encoded(image):
+            image = Image.open(io.BytesIO(data))
+        return image, [_kept(item.get(title)) for title in titles]
 
     def table(records: Sequence[Any]) -> Table:
         columns = {str(title): [r[i] for r in records] for i, title in enumerate(titles)}
-        return Table("the data set", dict(columns), "sample {}".format, known)
+        return Table("the data set", dict(columns), "sample {}".format, known, (str(key),))
 
     if not split_columns(table([record(i)[1] for i in _sample(everything)]), options):
         whole = replace(options, split_column="none")
@@ -139,9 +144,15 @@ def _kept(value: Any) -> Any:
     return None if isinstance(value, bytes | Mapping) else value
 
 
+def _encoded(value: Any) -> bytes | None:
+    data = value.get("bytes") if isinstance(value, Mapping) else value
+    return data if isinstance(data, bytes) and stored_size(data) else None
+
+
 def _is_image(value: Any) -> bool:
     nested = isinstance(value, list) and value and isinstance(value[0], list)
-    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2 or bool(nested)
+    pixels = isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2
+    return bool(pixels or nested or _encoded(value))
 
 
 def _image_key(item: Mapping[Any, Any], options: ReadOptions) -> Any:

@@ -15,6 +15,7 @@ from dctoolkit.data.split import Reader, Source
 from dctoolkit.data.split_names import Role, only_role, role_in_path
 from dctoolkit.data.tables.locate import Locator, find_image_column
 from dctoolkit.data.tables.rows import Rows, labelled_rows
+from dctoolkit.data.tables.split_column import split_columns
 from dctoolkit.data.tables.table import Table, joined
 from dctoolkit.data.tables.text import NoImagesError, as_labels, parse_table, to_text
 from dctoolkit.data.trees import Tree
@@ -61,6 +62,13 @@ def to_manifest(table: Table, locator: Locator, options: ReadOptions) -> Manifes
         for name, cells in table.columns.items()
         if name != column
     }
+    if others.keys() <= set(split_columns(replace(table, columns=others), options)):
+        # A list that only tells the splits: each image's folder is its class.
+        folders = [
+            posixpath.basename(posixpath.dirname(locator.direct(c))) for c in table.columns[column]
+        ]
+        if len(set(folders)) > 1 and not any(map(only_role, set(folders))):
+            others["folder"] = folders
     if not others:
         raise NoImagesError(f"{table.name} lists images, but no labels")
     return Manifest(replace(table, columns=others, used=(column,)), table.columns[column], locator)

@@ -31,34 +31,52 @@ class _Arrays:
     """Arrays by name, whose shapes are known before any is read."""
 
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
-        self.path, self.files = path, {file.stem: file for file in files}
+        self.path, root = path, path if path.is_dir() else path.parent
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self.stored = {file.stem: file.stat().st_size for file in files}
-        with self._reading():
-            if files:
-                self.shapes = {name: self[name].shape for name in self.files}
-                return
-            with zipfile.ZipFile(path) as archive:
-                members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
-                limits.check_members(path, len(members), sum(m.file_size for m in members))
-                for member in members:
-                    self.stored[member.filename[:-4]] = member.compress_size
-                    with archive.open(member) as file:
-                        self.shapes[member.filename[:-4]] = _shape(file, member.file_size)
+        self.stored: dict[str, int] = {}
+        self._places: dict[str, tuple[Path, str | None]] = {}
+        for file in files:
+            stem = file.relative_to(root).with_suffix("").as_posix()
+            with _reading(file):
+                if file.suffix.lower() == ".npy":
+                    with file.open("rb") as opened:
+                        self._add(stem, (file, None), opened, *[file.stat().st_size] * 2)
+                    continue
+                with zipfile.ZipFile(file) as archive:
+                    members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
+                    limits.check_members(path, len(members), sum(m.file_size for m in members))
+                    for member in members:
+                        key = member.filename[:-4]
+                        name = f"{stem}/{key}" if len(files) > 1 else key
+                        with archive.open(member) as packed:
+                            self._add(
+                                name, (file, key), packed, member.file_size, member.compress_size
+                            )
+
+    def _add(
+        self, name: str, place: tuple[Path, str | None], file: IO[bytes], length: int, stored: int
+    ) -> None:
+        self._places[name], self.shapes[name], self.stored[name] = (
+            place,
+            _shape(file, length),
+            stored,
+        )
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        with self._reading():
-            if self.files:
-                return np.load(self.files[name], mmap_mode="r")
-            with np.load(self.path, allow_pickle=False) as archive:
-                return archive[name]
+        file, key = self._places[name]
+        with _reading(file):
+            if key is None:
+                return np.load(file, mmap_mode="r")
+            with np.load(file, allow_pickle=False) as archive:
+                return archive[key]
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise DataError(f"cannot read plain arrays from {self.path}: {error}") from error
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"cannot read plain arrays from {path}: {error}") from error
 
 
 def _shape(file: IO[bytes], length: int) -> tuple[int, ...]:
@@ -71,11 +89,15 @@ def _shape(file: IO[bytes], length: int) -> tuple[int, ...]:
 
 
 def numpy_source(path: Path, files: Sequence[Path], options: ReadOptions) -> Source:
-    """`files` are `.npy` files, or none for an `.npz`. If `path` is one, it holds the images."""
+    """`files` are `.npy` or `.npz` files. `path` may be the one that holds the images."""
     arrays = _Arrays(path, files)
     shapes = arrays.shapes
     stacks = [name for name, shape in shapes.items() if len(shape) >= 3]
-    if wanted := path.stem if path.suffix.lower() == ".npy" else options.image_column:
+    if (
+        wanted := path.stem
+        if path.suffix.lower() == ".npy" and path.stem in stacks
+        else options.image_column
+    ):
         wanted = Table(path.name, dict.fromkeys(stacks, ()), str).column(wanted)
         held = HELD_OUT if role_of(wanted) not in HELD_OUT else ()
         stacks = [

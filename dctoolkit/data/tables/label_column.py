@@ -30,7 +30,8 @@ def find_labels(
     exact = [name for wanted in LABEL_NAMES for name in own if squeezed(name) == wanted]
     if exact or len(own) == 1:
         name = (exact or list(own))[0]
-        if exact or len(set(map(repr, own[name]))) < max(20, len(rows)):
+        values = set(map(repr, own[name]))
+        if exact or (len(values) < max(20, len(rows)) and not any(map(_is_fraction, values))):
             return _labels(table, [name])
     varied = Table(table.name, {n: c for n, c in own.items() if _is_class(n, c)}, table.place)
     hot = one_hot(varied, varied.columns)
@@ -83,11 +84,15 @@ def _is_class(name: str, cells: Sequence[Any]) -> bool:
     values = set(map(repr, cells))
     if 2 * sum(cell in ("", None) for cell in cells) > len(cells) and len(values) < 3:
         return False  # a remark on a few rows
-    if any(re.fullmatch(r"'-?\d*[.,]\d+'", value) for value in values):
+    if any(map(_is_fraction, values)):
         return False
     words = set(words_of(name))
     repeats = len(values) < len(cells) and len(values) <= max(10, 0.9 * len(cells))
     return len(values) > 1 and (repeats or bool(words & _LABEL_WORDS)) and not words & _MEASURES
+
+
+def _is_fraction(shown: str) -> bool:
+    return bool(re.fullmatch(r"'?-?\d*[.,]\d+'?", shown))
 
 
 def one_hot(table: Table, names: Collection[str]) -> list[str]:

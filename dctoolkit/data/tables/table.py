@@ -49,7 +49,7 @@ class Table:
         return values
 
     def undecided(self, kind: str, candidates: Sequence[str]) -> DataError:
-        found = f"{some(candidates, 20)} could each be the" if candidates else "none looks like a"
+        found = f"{some(candidates, 20)} could each be the" if candidates else "none looks like the"
         columns = some([*self.used, *self.columns], 20)
         return DataError(
             f"{self.name} has the columns {columns}, of which {found} {kind} column; "

@@ -115,7 +115,7 @@ def _is_data(cells: list[str], below: list[Row]) -> bool:
     """Whether a row above the first that names a file is like the rows below, and no header."""
     if any(cell.lower().endswith(EXTENSIONS) for cell in cells):
         return len(cells) > 1 or " " not in cells[0]
-    if len(cells) != len(below[0][1]):
+    if len(cells) != len(below[0][1]) or cells == list(map(str, range(len(cells)))):  # by pandas
         return False
     pairs = list(zip(cells, below[0][1], strict=True))
     digits_alike = all(bool(re.search(r"\d", a)) == bool(re.search(r"\d", b)) for a, b in pairs)
