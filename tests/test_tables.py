@@ -129,6 +129,11 @@ def test_images_in_numbered_parts_are_labelled_by_the_table(tmp_path):
     assert labels_of(load(tmp_path).split) == WANTED
 
 
+def test_other_folders_of_pictures_do_not_hide_a_table(tmp_path):
+    table(tree(tmp_path, "plots", "docs"), "id,breed", "p{i},{pet}", images="images")
+    assert labels_of(load(tmp_path).split) == WANTED
+
+
 def test_class_folders_win_over_a_table_of_other_facts(tmp_path):
     rows = [f"{pet}/{i}.png,{('ann', 'bob')[i]}" for pet in PETS for i in range(2)]
     put(tree(tmp_path, *PETS) / "credits.csv", "\n".join(["file,author", *rows]))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dctoolkit.data.cache import Store, decode_once
-from dctoolkit.data.class_names import Classes, number_classes, same_spelling
+from dctoolkit.data.class_names import Classes, number_classes
 from dctoolkit.data.decode import DEFAULT_SIDE, default_size, typical_size
 from dctoolkit.data.image_files import stored_size
 from dctoolkit.data.options import ReadOptions
@@ -17,8 +17,6 @@ from dctoolkit.data.tables.rows import Rows, labelled_rows
 from dctoolkit.data.tables.table import Table
 from dctoolkit.errors import DataError, some
 from dctoolkit.utils import limits
-
-__all__ = ["Entry", "file_reader", "same_spelling", "table_source"]
 
 _SIZE_SAMPLE = 256
 

@@ -13,8 +13,9 @@ from dctoolkit.utils.storage import cache_folder, replacing
 
 def remember(fingerprint: str, location: str, image_folder: str | None = None) -> None:
     entry = _entry(fingerprint).with_suffix(".json")
-    if image_folder and Path(image_folder).is_dir():
-        image_folder = str(Path(image_folder).absolute())
+    if image_folder:  # one that is not found from here was given from the table's folder
+        folder = Path(image_folder)
+        image_folder = str(folder.absolute() if folder.is_dir() else folder)
     with suppress(OSError):  # with a read-only cache, evaluation asks for the path
         entry.parent.mkdir(parents=True, exist_ok=True)
         with replacing(entry) as temporary:

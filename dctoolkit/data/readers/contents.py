@@ -22,6 +22,7 @@ from dctoolkit.data.trees import Tree
 from dctoolkit.errors import DataError, some
 
 _MOST_TABLES = 20  # more are captions or boxes, one file to an image
+_STRAY_IMAGES = 20  # fewer, beside packed data, are the pictures of a README
 _STORAGE = {"image", "images", "img", "imgs", "part", "batch", "shard", "chunk", "fold"}
 _SHARD = re.compile(r"(^\d{3}|[-_. ]|part|shard)\d+$", re.IGNORECASE)
 _NOT_LABELS = re.compile("readme|licen[cs]e|submission", re.IGNORECASE)
@@ -38,7 +39,7 @@ def directory_source(path: Path, options: ReadOptions) -> Source:
     files = [path / name for name in tree.listing.files]
     if shards := [file for file in files if file.suffix.lower() == ".parquet"]:
         return parquet_source(path, shards, options)
-    if len(tree.images) < _MOST_TABLES:  # a few are the pictures of a README
+    if len(tree.images) < _STRAY_IMAGES:
         if archives := [file for file in files if ARCHIVE.search(file.name)]:
             return archives_source(path, archives, options)
         if arrays := [file for file in files if file.suffix.lower() in (".npy", ".npz")]:
@@ -55,6 +56,8 @@ def archives_source(path: Path, archives: list[Path], options: ReadOptions) -> S
     """
     root = path if path.is_dir() else path.parent
     names = [ARCHIVE.sub("", archive.relative_to(root).as_posix()) for archive in archives]
+    if len(set(names)) < len(names):
+        raise DataError(f"{path} holds {some(file.name for file in archives)}; pass one of them")
     if len(names) == 1 or all(_SHARD.search(posixpath.basename(name)) for name in names):
         roles = [role_in_path(name) for name in names]
         names = [role or "train" if len(set(roles)) > 1 else "" for role in roles]
@@ -75,7 +78,10 @@ def tree_source(tree: Tree, options: ReadOptions) -> Source:
     annotations = [name for name in tree.listing.files if name.endswith(_ANNOTATIONS)]
     if annotations:
         return _tiny_imagenet(tree, root, annotations[0], options)
-    if not classes or options.label_column or options.image_column or options.image_folder:
+    named = options.label_column or options.image_column or options.image_folder
+    # A folder called `images` that is full of them is no class, whatever lies beside it.
+    stores = any(f.name.lower() in _STORAGE and f.images for f in root.unwrapped().filled)
+    if named or stores or not classes:
         return _from_tables(tree, options) or folder_source(tree, root, options)
     source = folder_source(tree, root, options)
     with suppress(DataError):  # a table beside class folders counts if it holds images out of them

@@ -40,16 +40,19 @@ def idx_source(path: Path) -> Source | None:
 def _reader(images: Path) -> Reader:
     pixels = cache(lambda: parse_idx(images))
 
+    measure = cache(lambda: (channels_first(pixels()).shape[2:], True))
+
     def read(request: Request) -> Split:
         stem = IDX_IMAGES.sub(r"\1labels\2idx1-ubyte", images.name)
         for labels in (images.with_name(stem), images.with_name(stem + ".gz")):
             if labels.is_file():
                 split = read_array(pixels(), sample_classes(parse_idx(labels).tolist()), request)
+                measure()
                 pixels.cache_clear()
                 return replace(split, disk_bytes=images.stat().st_size)
         raise DataError(f"{images} has no labels beside it; expected {stem}")
 
-    return Reader(read, lambda: (channels_first(pixels()).shape[2:], True), images.name)
+    return Reader(read, measure, images.name)
 
 
 def parse_idx(path: Path) -> NDArray[Any]:
