@@ -63,7 +63,8 @@ def score(data: Path, run: str, judge: str) -> dict[str, Any]:
     row = dctoolkit.evaluate(file_of(data, run), train=data, **settings).comparisons[0]
     scores = {"accuracy": row.condensed, "control": row.control}
     scores["whole"] = row.whole.score if row.whole else None
-    return {key: [round(x, 2) for x in s.accuracy.values] for key, s in scores.items() if s}
+    values = {key: [round(x, 2) for x in s.accuracy.values] for key, s in scores.items() if s}
+    return values | {"device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"}
 
 
 def picture(data: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from dctoolkit.images.normalisation import ValueSpace
 from dctoolkit.images.resample import resize
 from dctoolkit.networks.architectures import build_untrained, fast_layout, is_known
 from dctoolkit.networks.frozen import frozen
+from dctoolkit.networks.headless import has_fixed_side, pooled, remove_head, set_side
 from dctoolkit.networks.pretrained import IMAGENET, Pretrained, timm_inputs
 
 BackboneSpec = str | Path | nn.Module
@@ -43,12 +44,12 @@ class Backbone(nn.Module):
     def __init__(self, found: Pretrained, name: str) -> None:
         super().__init__()
         network, side = found.network.eval(), found.side or SIDE
-        self.name, self.side = name, SIDE if side > SIDE and _resize(network, SIDE) else side
+        self.name, self.side = name, SIDE if side > SIDE and set_side(network, SIDE) else side
         self.channels = found.channels or 3
         self.statistics = found.statistics or (IMAGENET if self.channels == 3 else ((0.5,), (0.5,)))
         self.space: ValueSpace | None = None
         try:
-            self.width = _remove_head(network, torch.zeros(1, self.channels, self.side, self.side))
+            self.width = remove_head(network, torch.zeros(1, self.channels, self.side, self.side))
         except (RuntimeError, AssertionError) as error:
             cause = str(error).splitlines()[0]
             raise OptionError(f"{name} cannot take images of {self.side} px: {cause}") from error
@@ -72,7 +73,7 @@ class Backbone(nn.Module):
             images = images.mean(1, keepdim=True).expand(-1, self.channels, -1, -1)
         mean, std = _columns(self.statistics, images.device)
         images = ((images - mean) / std).contiguous(memory_format=fast_layout())
-        return _pooled(self.body(images))
+        return pooled(self.body(images))
 
     def embed(self, images: Tensor) -> Tensor:
         return self(images)
@@ -96,10 +97,14 @@ class Backbone(nn.Module):
 
     def at(self, side: int) -> Self:
         """The same network, seeing images at another side if it can. The cost goes as side²."""
-        if side == self.side or not _has_fixed_side(self._original[0]):
+        if side == self.side or not has_fixed_side(self._original[0]):
             return self._with(side=side)
         network = copy.deepcopy(self._original[0])
-        if not _resize(network, side):
+        try:
+            if not set_side(network, side):
+                return self
+            network(torch.zeros(1, self.channels, side, side))
+        except (RuntimeError, AssertionError):  # such as a side that its windows do not divide
             return self
         return self._with(side=side, _original=[network], body=frozen(network).to(self.device))
 
@@ -190,43 +195,9 @@ def _described(found: Pretrained, name: str = "") -> Pretrained:
         except RuntimeError as error:
             raise OptionError(f"backbone: {error}") from error
     statistics, side = timm_inputs(network)
-    side = getattr(getattr(network, "patch_embed", None), "img_size", None) or (side,)
+    size = getattr(getattr(network, "patch_embed", None), "img_size", None) or (side,)
     known = len(statistics[0]) == found.channels
-    return replace(found, statistics=statistics if known else None, side=side[0])
-
-
-def _has_fixed_side(network: nn.Module) -> bool:
-    settings = getattr(network, "pretrained_cfg", {})
-    return bool(settings.get("fixed_input_size")) or hasattr(network, "image_size")
-
-
-def _resize(network: Any, side: int) -> bool:
-    """Have a network take images of this side, if it can. A ViT's positions are resampled."""
-    if hasattr(network, "set_input_size"):
-        network.set_input_size(img_size=(side, side))
-        return True
-    return not _has_fixed_side(network)
-
-
-@torch.no_grad()
-def _remove_head(network: Any, images: Tensor) -> int:
-    """Drop the linear layer that gives the network's output, if one does. Returns the width."""
-    if hasattr(network, "reset_classifier"):
-        network.reset_classifier(0)
-    elif linear := [n for n, module in network.named_modules() if isinstance(module, nn.Linear)]:
-        seen: list[Tensor] = []
-        last = network.get_submodule(linear[-1])
-        with last.register_forward_hook(lambda _, __, output: seen.append(output)):
-            if network(images) is (seen or [None])[-1]:
-                network.set_submodule(linear[-1], nn.Identity())
-    if not isinstance(output := network(images), Tensor):
-        raise OptionError("a backbone must return one tensor, of features or of logits")
-    return _pooled(output).shape[1]
-
-
-def _pooled(output: Tensor) -> Tensor:
-    """The mean of a feature map's positions, or of a transformer's tokens."""
-    return output if output.ndim == 2 else output.mean((2, 3) if output.ndim == 4 else 1)
+    return replace(found, statistics=statistics if known else None, side=size[0])
 
 
 @cache
