@@ -1,9 +1,9 @@
 """Accuracy against the file's bytes: `python -m benchmarks.bytes DATA`.
 
-DATA holds `cifar10/`, `cifar100/`, `fashion-mnist/`, `clothing/` and `trashnet/`. A key that ends
-in a protocol scores the set of the key before its bar. Making a set is timed, as a whole command
-with a cold cache; scoring is not, so it may run on another machine, given `benchmarks/sets/`. What
-`results/bytes.json` already has is not measured again.
+DATA holds `cifar10/`, `cifar100/`, `fashion-mnist/`, `clothing/` and `trashnet/`. Making a set is
+timed, as a whole command with a cold cache. A key with a bar scores the set before the bar, or its
+control. `fixed` needs only `benchmarks/sets/` and the test splits, so it may run elsewhere.
+What `results/bytes.json` already has is not measured again.
 """
 
 import re
@@ -14,18 +14,24 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import click
+import torch
 from matplotlib.figure import Figure
 
 import dctoolkit
 from benchmarks.harness import HERE, Results, run_python
+from dctoolkit.codecs.control import draw_control
+from dctoolkit.codecs.decoders import decoded
+from dctoolkit.data.load import load_real
+from dctoolkit.data.sources import open_source
+from dctoolkit.data.split import Request
 
 
 class Entry(NamedTuple):
     data: str
     bytes: int
     minutes: int
-    trials: tuple[str, ...] = ("fixed",)
-    """Each a protocol, and perhaps a model after a space."""
+    trials: tuple[str, ...] = ("fixed", "fixed control")
+    """Each a protocol, perhaps a model, and perhaps the word control."""
 
     @property
     def key(self) -> str:
@@ -33,8 +39,13 @@ class Entry(NamedTuple):
 
 
 PLAN = [
-    Entry("cifar10", 307_200, 10, ("fixed", "fixed resnet18")),
-    Entry("cifar10", 307_200, 1),
+    Entry(
+        "cifar10",
+        307_200,
+        10,
+        ("fixed", "fixed control", "fixed resnet18", "fixed resnet18 control"),
+    ),
+    Entry("cifar10", 307_200, 1, ("fixed",)),
     Entry("cifar10", 30_720, 5),
     Entry("cifar10", 100_000, 5),
     Entry("fashion-mnist", 78_400, 5),
@@ -59,23 +70,47 @@ def compress(entry: Entry, data: Path, file: Path) -> dict[str, Any]:
     return cost | how | {"images": len(made), "bytes": file.stat().st_size}
 
 
-def evaluate(trial: str, source: Path, file: Path) -> dict[str, Any]:
-    protocol, *models = trial.split()
-    result = dctoolkit.evaluate(file, train=source, protocol=protocol, model=models, seeds=1)
-    figures = {"accuracy": result.accuracy, "control": result.control}
+def write_control(entry: Entry, data: Path, file: Path, like: Path) -> None:
+    """The control that `evaluate` would draw, as a file that can be scored without the source."""
+    torch.manual_seed(0)
+    real = load_real(open_source(data / entry.data), Request()).real
+    chosen, coded = draw_control(real, entry.bytes, pretrained=False)
+    assert coded
+    own = dctoolkit.load(like).contents
+    contents = own._replace(images=decoded(coded), labels=chosen.labels, coded=coded)
+    dctoolkit.CondensedSet.from_contents(contents).save(file)
+
+
+def score(trial: str, source: Path, file: Path) -> dict[str, Any]:
+    protocol, *models = trial.removesuffix(" control").split()
+    if protocol == "probe":
+        result = dctoolkit.evaluate(file, train=source, protocol=protocol, whole=True)
+    else:
+        test = source / "test" if (source / "test").exists() else source
+        result = dctoolkit.evaluate(
+            file, test, protocol=protocol, model=models, seeds=1, control=False
+        )
+    figures = {
+        "accuracy": result.accuracy,
+        "control": result.control,
+    }
+    figures["whole"] = result.whole.score.accuracy if result.whole else None
     return {k: [round(x, 2) for x in v.values] for k, v in figures.items() if v is not None}
 
 
 def draw(rows: dict[str, Any], path: Path) -> None:
     """CIFAR-10's longest run at each size, beside its control and published figures."""
     entries = sorted(e for e in PLAN if e.data == "cifar10" and f"{e.key} | fixed" in rows)
-    scores = {entry.bytes: rows[f"{entry.key} | fixed"] for entry in entries}
-    if not scores:
+    longest = {
+        entry.bytes: entry.key for entry in entries if f"{entry.key} | fixed control" in rows
+    }
+    if not longest:
         return
     figure = Figure(figsize=(6, 3.6), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for kind, name in (("accuracy", "dctoolkit"), ("control", "Random real images in AVIF")):
-        axes.plot(list(scores), [fmean(row[kind]) for row in scores.values()], "o-", label=name)
+    for end, name in (("", "dctoolkit"), (" control", "Random real images in AVIF")):
+        scores = [fmean(rows[f"{key} | fixed{end}"]["accuracy"]) for key in longest.values()]
+        axes.plot(list(longest), scores, "o-", label=name)
     for name, points in PUBLISHED.items():
         axes.plot(list(points), list(points.values()), "x--", lw=1, label=f"{name} (published)")
     axes.set(xscale="log", xlabel="Bytes", ylabel="CIFAR-10 test accuracy (%)")
@@ -96,8 +131,12 @@ def main(data: Path, only: str) -> None:
             results.forget({entry.key, *trials}.__contains__)  # scores belong to the timed run
         if wanted:
             results.once(entry.key, partial(compress, entry, data, file))
+        control = file.with_suffix(".control.safetensors")
+        if wanted and file.exists() and "fixed control" in entry.trials and not control.exists():
+            write_control(entry, data, control, file)
         for key in (key for key in wanted if key in trials):
-            results.once(key, partial(evaluate, trials[key], data / entry.data, file))
+            judged = control if key.endswith("control") else file
+            results.once(key, partial(score, trials[key], data / entry.data, judged))
     draw(results.rows, HERE.parent / "docs" / "bytes.png")
 
 

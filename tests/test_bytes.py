@@ -33,7 +33,7 @@ def check(made, budget, path):
     assert loaded.metadata.bytes == budget
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"retouch", "sre2l"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"retouch"}))
 def test_every_method_meets_a_budget(method, tmp_path):
     budget = 40_000 if method == "sre2l" else 4000
     options = QUIET | BRIEF.get(method, {})

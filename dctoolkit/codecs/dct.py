@@ -51,7 +51,7 @@ class Dct(Lossy):
 
     def decode(self, tiles: Tensor, size: Size) -> Tensor:
         """Quantised, with the gradient passed straight through."""
-        stored = self._tiles(_rounded(self._values(tiles)))
+        stored = self._tiles(rounded(self._values(tiles)))
         return tiles + (self.space.clamp_(stored) - tiles.detach())
 
     def project_(self, tiles: Tensor, space: ValueSpace) -> Tensor:
@@ -71,7 +71,7 @@ class Dct(Lossy):
             step = round(2**-knob, 4)
             coding = Coding(codec=self.name, shape=tuple(pixels.shape), tile=size, step=step)
             pieces = (transform(p.float() - _GREY) / step for p in pixels.split(coding.piece))
-            values = (_rounded(p).short().permute(1, 2, 3, 0).contiguous() for p in pieces)
+            values = (rounded(p).short().permute(1, 2, 3, 0).contiguous() for p in pieces)
             return Coded.joined(coding, (entropy.pack(piece.numpy()) for piece in values))
 
         limits = -math.log2(_COARSEST), -math.log2(finest)
@@ -115,7 +115,7 @@ def _basis(length: int, inverse: bool, device: torch.device) -> Tensor:
     return (basis.T if inverse else basis).float().to(device)
 
 
-def _rounded(values: Tensor) -> Tensor:
+def rounded(values: Tensor) -> Tensor:
     return values.abs().add_(_ROUND_UP).floor_().copysign_(values)
 
 

@@ -97,13 +97,14 @@ def _diagonals(shape: tuple[int, ...]) -> Iterator[tuple[int, int, Array, Array]
 
 def _by_table(sizes: Array, rows: Array, columns: Array, prior: int) -> tuple[Array, Array]:
     """The order that sorts a diagonal's values by their table, and how many each table has."""
-    total, weights = np.zeros((len(rows), sizes.shape[2]), np.int16), _PRIOR_WEIGHT
+    total = np.zeros((len(rows), sizes.shape[2]), np.int16)
+    weights = np.full(len(rows), _PRIOR_WEIGHT)
     for weight, offsets in _NEIGHBOURS.items():
         for up, left in offsets:
             total += sizes[rows - up, columns - left] * np.int16(weight)
-            weights = weights + weight * ((rows >= up) & (columns >= left))
+            weights += weight * ((rows >= up) & (columns >= left))
     sums = np.arange(total.max() + 1) * _UNIT + _PRIOR_WEIGHT * _EDGES[prior]
-    lookup = _BUCKET[(sums // np.array(weights)[:, None]).clip(max=LARGEST)]
+    lookup = _BUCKET[(sums // weights[:, None]).clip(max=LARGEST)]
     tables = np.concatenate([own.take(row) for own, row in zip(lookup, total, strict=True)])
     return tables.argsort(kind="stable"), np.bincount(tables, minlength=_BUCKETS)
 

@@ -36,8 +36,8 @@ def codec_for(shape: Shape, space: ValueSpace, each: float) -> Lossy:
     return Dct(space=space, image_bytes=each)
 
 
-def tile_for(shape: Shape, each: float) -> tuple[int, int]:
-    """The size at which AVIF makes the most of `each` bytes."""
-    scale = math.sqrt(8 * each / _LEAST_BITS / (shape[1] * shape[2]))
+def tile_for(shape: Shape, each: float, pixel_bits: float = _LEAST_BITS) -> tuple[int, int]:
+    """The largest size at which `each` bytes give a pixel about `pixel_bits`."""
+    scale = math.sqrt(8 * each / pixel_bits / (shape[1] * shape[2]))
     height, width = (min(n, _BLOCK * max(1, round(n * scale / _BLOCK))) for n in shape[1:])
     return height, width

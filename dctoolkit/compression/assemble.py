@@ -9,6 +9,7 @@ from dctoolkit.compression.job import Job, Made
 from dctoolkit.compression.plan import Plan
 from dctoolkit.compression.relabel import with_cached_labels
 from dctoolkit.compression.settings import Settings
+from dctoolkit.errors import OptionError
 from dctoolkit.labels.cached import as_stored
 from dctoolkit.labels.hard import HardLabels
 from dctoolkit.method import registry
@@ -73,5 +74,8 @@ def _coded(contents: Contents, codec: Lossy, tiles: Tensor) -> Contents:
     # A teacher's cached labels are those of the coded images, so blank ones hold their place.
     student = CondensedSet.from_contents(contents).student
     stored = as_stored(labeller, len(tiles), len(metadata.classes), student)
-    fitted = budget.fitted(contents._replace(labeller=stored), codec, tiles, metadata.bytes)
+    try:
+        fitted = budget.fitted(contents._replace(labeller=stored), codec, tiles, metadata.bytes)
+    except OptionError as error:  # a method with no `label_bytes` has made soft labels
+        raise OptionError(f"{error}, with ipc {metadata.ipc}") from None
     return fitted._replace(labeller=labeller)
