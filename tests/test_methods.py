@@ -1,7 +1,7 @@
 """Every method that ships, through the public API."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -10,9 +10,13 @@ from torch.utils.data import TensorDataset
 
 import dctoolkit
 from dctoolkit import Augmentation, DivergenceError, OptionError, Task
+from dctoolkit.codecs.tiles import Tiles
 from dctoolkit.data.holdout import cut
 from dctoolkit.utils import hardware
+from dctoolkit_methods import dm
 from dctoolkit_methods.dm import DM
+from dctoolkit_methods.dsa import DSA
+from dctoolkit_methods.mosaic import Mosaic
 from dctoolkit_methods.sre2l.recipes import stages_for
 
 
@@ -43,7 +47,6 @@ def accuracy(made):
             {
                 "ipc": 5,
                 "steps": 100,
-                "lr": 0.25,
                 "class_weight": 0,
                 "teacher_epochs": 5,
             },
@@ -177,7 +180,7 @@ def test_parts_that_share_a_class_start_from_different_images():
 def test_a_teachers_accuracy_is_checked_before_recovery(capsys):
     brief("digits", "sre2l", steps=1, teacher_epochs=4, augment="none")
     assert int(re.search(r"right on (\d+)%", capsys.readouterr().err)[1]) > 90
-    blank = TensorDataset(torch.zeros(40, 1, 8, 8), torch.arange(40) % 2)
+    blank = TensorDataset(torch.rand(1, 1, 8, 8).expand(40, -1, -1, -1), torch.arange(40) % 2)
     with pytest.warns(dctoolkit.DCToolkitWarning, match="little better than guessing"):
         brief(blank, "sre2l")
 
@@ -216,3 +219,49 @@ def test_methods_run_in_bfloat16(tiny, method, monkeypatch):
     losses = brief(tiny, method).metadata.losses
     assert len(losses) == 3
     assert min(losses) > 0
+
+
+def test_mosaic_matches_tiles_at_their_own_size_only_when_time_is_short():
+    def coarse(classes, seconds, **settings):
+        task = Task(shape=(3, 32, 32), ipc=10, real_counts=(50,) * classes, seconds=seconds)
+        return Mosaic().resolve(replace(task, **({"codec": Tiles(2)} | settings))).coarse
+
+    assert coarse(1000, 120)
+    assert not coarse(10, 120)
+    assert not coarse(1000, None)
+    assert not coarse(1000, 120, device="cuda")
+    assert not coarse(1000, 1, codec=Tiles(1))
+
+
+def test_a_coarse_mosaic_shows_its_networks_only_small_images(tiny):
+    sizes = set()
+
+    def network(shape, classes):
+        made = dctoolkit.build_network("mlp", shape, classes)
+        made.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[2:]))
+        return made
+
+    options = {"factor": 2, "coarse": True, "network": network}
+    made = brief(tiny, "mosaic", **options)
+    assert sizes == {(4, 6)}
+    assert made.images.shape == (6, 3, 8, 12)
+    assert not made.images.equal(brief(tiny, "mosaic", lr=1e-9, **options).images)
+
+
+def test_dm_matches_each_classes_mean_in_a_pretrained_network(monkeypatch):
+    body = torch.nn.Sequential(
+        torch.nn.BatchNorm2d(3),
+        torch.nn.AdaptiveAvgPool2d(1),
+        torch.nn.Flatten(),
+        torch.nn.Linear(3, 2),
+    )
+    monkeypatch.setattr(dm, "load_backbone", lambda _: dctoolkit.load_backbone(body).at(8))
+    colours = torch.tensor([[0.8, 0.3, 0.3], [0.2, 0.4, 0.7]])
+    images = colours.repeat(10, 1)[:, :, None, None] + 0.2 * (torch.rand(20, 3, 8, 8) - 0.5)
+    options = {"network": "timm/resnet18.a1_in1k", "init": "noise", "augment": "none", "lr": 0.2}
+    made = brief(TensorDataset(images, torch.arange(20) % 2), "dm", ipc=1, steps=60, **options)
+    torch.testing.assert_close(made.images.float().mean((2, 3)) / 255, colours, atol=0.03, rtol=0)
+
+
+def test_gradient_matching_of_one_class_gives_way_to_dm():
+    assert isinstance(DSA().resolve(Task(shape=(1, 8, 8), ipc=2, real_counts=(9,))), DM)

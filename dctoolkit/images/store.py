@@ -86,7 +86,7 @@ class Images:
         table, padding, turns = (x.to(self.pixels.device) for x in (table, padding, turns))
 
         def draw() -> Tensor:
-            order = (torch.rand_like(padding) + 2 * padding).argsort(0)
+            order = (torch.rand_like(padding) - 2 * padding).topk(len(turns), 0).indices
             rows = table.gather(0, order.gather(0, turns))
             return self._serve(rows.flatten()).unflatten(0, rows.shape)
 
@@ -104,6 +104,12 @@ class Images:
 
     def subset(self, indices: Tensor) -> Self:
         return replace(self, rows=self.rows[indices], labels=self.labels[indices])
+
+    def resized(self, size: tuple[int, int]) -> Self:
+        """The same images, served at another size."""
+        other = replace(self, size=size)
+        vars(other).update(by_class=self.by_class, counts=self.counts)  # slow to find again
+        return other
 
     def to(self, device: torch.device) -> Self:
         """Serve batches on a device. The bytes move there too if they leave most of it free."""

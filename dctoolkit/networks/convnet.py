@@ -61,7 +61,8 @@ class Block(nn.Module):
         """The same function as one CPU kernel, in float32 even under autocast."""
         from dctoolkit.networks.kernels.block import fused_block  # Numba is slow to import
 
-        return fused_block(x, self.conv.weight, self.norm.weight, self.norm.bias, self._stock)
+        norm = cast(nn.GroupNorm, self.norm)
+        return fused_block(x, self.conv.weight, norm.weight, norm.bias, self._stock)
 
     def _stock(self, x: Tensor, *weights: Tensor) -> Tensor:
         names = "conv.weight", "norm.weight", "norm.bias"
@@ -133,11 +134,12 @@ class ConvNet(nn.Module):
             x = block.fused(x) if fused and fits else block(x)
         return x.flatten(1)
 
-    def redraw(self, head: bool = True) -> None:
-        """Draw fresh weights in place, which is far cheaper than building another network."""
-        for layer in (self if head else self.blocks).modules():
-            if hasattr(layer, "reset_parameters"):
-                layer.reset_parameters()  # type: ignore[operator]
+    def redraw(self) -> None:
+        """Draw an untrained network's embedding anew, in place. Building one costs far more."""
+        for block in cast(Iterable[Block], self.blocks):
+            bound = (9 * block.conv.in_channels) ** -0.5  # as nn.Conv2d draws them
+            for tensor in block.conv.parameters(recurse=False):
+                tensor.detach().uniform_(-bound, bound)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.embed(images))

@@ -79,8 +79,8 @@ class DM(Matching):
         optimiser = self.image_optimiser(images)
         coupled = len(run.classes) > 1 and self._coupled(run.task)
         groups = [group_of(run, [*run.classes])] if coupled else groups_of(run, self.real_batch)
-        backbone, features = run.prepared or (None, None)
-        means = None if backbone is None else _class_means(run, backbone, features)
+        backbone = run.prepared[0] if run.prepared else None
+        means = None if backbone is None else _class_means(run, *run.prepared)
         balanced = self.batches == "balanced" and backbone is None
         real_batch = run.batches(self.real_batch, balanced=balanced)
         draw = self.random_embeddings(run) if backbone is None else lambda: backbone

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from dctoolkit import Init, NetworkSpec, Run, Step, require_positive
+from dctoolkit import Init, NetworkSpec, Run, Step, has_batch_norm, require_positive
 from dctoolkit_methods.optimisers import SGD, Adam
 
 LearningRate = Annotated[float, "The images' learning rate."]
@@ -44,9 +44,10 @@ class Matching:
         if not self.in_convnet:
             return lambda: run.network(self.network).requires_grad_(False)
         network = run.network(self.network, classes=1).requires_grad_(False)
+        network.train(has_batch_norm(network))
 
         def draw() -> nn.Module:
-            network.redraw(head=False)  # type: ignore[operator]
+            network.redraw()  # type: ignore[operator]
             return network
 
         return draw

@@ -1,4 +1,4 @@
-"""Our own method, built for accuracy per byte and per minute.
+"""Our own method, built for accuracy per stored image and per minute.
 
 It joins three published ideas. Each stored image packs four tiles (IDC). Embeddings are matched in
 networks blended between an expert's first and last weights, and the expert must recognise the
@@ -8,7 +8,8 @@ the images from fitting that expert alone.
 """
 
 import copy
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -27,18 +28,20 @@ STEPS = 20_000
 EXPERT_SHARE = 0.3  # of the time
 TURN = 4  # one step in this many asks the expert, and one uses a random network
 HERDED_FROM, HERDING_SHARE = 1500, 0.25  # real images; and of the part's time, at most
+COARSE_FROM = 80_000  # pixels of training images for each second of the budget
 LARGEST_PART = 100  # stored images; the kernel costs the square of their number
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mosaic(Matching):
-    """Packed tiles, matched by kernel in partly trained networks. The most accurate per byte."""
+    """Packed tiles, matched by kernel in partly trained networks. The default for small images."""
 
     real_batch: RealBatch = 48
     lr: LearningRate = 0.12
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.04
     herd: Annotated[bool, "Start from images herded in the expert, whatever `init` says."] = False
+    coarse: Annotated[bool | None, "Match packed tiles at their own size; by time if unset."] = None
 
     # A replay memory is trained on beside real images, and a network tells heavily optimised ones
     # from those by their looks. So it starts from the best real images, and moves them little.
@@ -59,12 +62,21 @@ class Mosaic(Matching):
         enough = min(task.real_counts) >= 4 * task.ipc
         return 2 if min(height, width) >= 24 and task.ipc <= tile_values / 10 and enough else 1
 
+    def resolve(self, task: Task) -> "Mosaic":
+        """Coarse steps cost a third as much, and pay where there is time for only a few."""
+        if self.coarse is not None:
+            return self
+        pixels = len(task.labels) * task.codec.tiles * task.shape[1] * task.shape[2]
+        hurried = task.device == "cpu" and pixels > COARSE_FROM * (task.seconds or math.inf)
+        return replace(self, coarse=hurried and task.factor == 2 and not self.herd)
+
     def split(self, task: Task) -> list[list[int]]:
         alone = task.device == "cpu" or self.herd
         return task.by_class(most=LARGEST_PART) if alone else task.whole()
 
     def prepare(self, run: Run) -> tuple[nn.Module, nn.Module, nn.Module]:
         """The expert before and after its training, and a copy in which to blend the two."""
+        run = self._as_seen(run)
         first = run.network(self.network)
         expert = copy.deepcopy(first)
         recipe = Recipe(epochs=self.expert_epochs, batch=64, lr=0.03, schedule="triangle")
@@ -78,10 +90,14 @@ class Mosaic(Matching):
             images.requires_grad_()
         else:
             images = run.initial(self.init)
-        optimiser = self.image_optimiser(images)
+        run, optimiser = self._as_seen(run), self.image_optimiser(images)
         groups, draw = groups_of(run, self.real_batch), self.random_embeddings(run)
         real_batch = run.batches(self.real_batch, balanced=False)
-        weights = [list(network.parameters()) for network in (blended, first, expert)]
+        # Only embeddings are blended, and a ConvNet's head may hold most of its weights.
+        bodies = (
+            n.get_submodule("blocks") if self.in_convnet else n for n in (blended, first, expert)
+        )
+        weights = [list(body.parameters()) for body in bodies]
 
         def loss_of(step: Step, network: nn.Module, group: Group, synthetic: Tensor) -> Tensor:
             augment = run.augmentation.siamese_by_class(len(group.classes), run.device)
@@ -103,6 +119,14 @@ class Mosaic(Matching):
             loss = backward_by_group(run, step, groups, images, partial(loss_of, step, network))
             step.descend(optimiser, loss, self.lr_at(step))
         return images
+
+    def _as_seen(self, run: Run) -> Run:
+        """The run at the size at which images are matched."""
+        if not self.coarse:
+            return run
+        task, size = run.task, run.task.tile_size
+        real = run.real.resized(size)
+        return replace(run, real=real, task=replace(task, shape=(task.shape[0], *size)))
 
 
 @hookimpl

@@ -45,7 +45,8 @@ class _Block(torch.autograd.Function):
     def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor | None, ...]:
         tensors, needed = ctx.saved_tensors, ctx.needs_input_grad
         if not torch.is_grad_enabled():
-            return *_backward(d_pooled, *tensors, needed[:2]), None
+            x, weight, scale, shift, kept = tensors
+            return *_backward(d_pooled, x, weight, scale, shift, kept, needed[:2]), None
         # Views of their own, since one of them may have been computed from another.
         inputs = [tensor.view_as(tensor) for tensor in tensors[:4]]
         wanted = [tensor for tensor in inputs if tensor.requires_grad]

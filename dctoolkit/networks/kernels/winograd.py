@@ -9,6 +9,9 @@ the cache. Filters are (6, 6, output block, input channel, lane). Both have one 
 fourth axis, which keeps the 36 frequencies from competing for the same cache lines.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -26,8 +29,12 @@ from dctoolkit.networks.kernels.vectors import (
 TILE, SPAN = 4, 6
 Array = np.ndarray
 
-inner = register_jitable(_nrt=False, error_model="numpy")
-"""For a function that only compiled code calls. It allocates nothing, so counts no references."""
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def inner(function: F) -> F:
+    """For one that only compiled code calls. It allocates nothing, so counts no references."""
+    return register_jitable(_nrt=False, error_model="numpy")(function)
 
 
 def _evaluate(terms: int) -> Array:
