@@ -101,9 +101,18 @@ def test_in_a_budget_of_bytes_soft_labels_count(two_steps):
             images = run.initial("real")
             return dctoolkit.Result(images=images, soft_labels=torch.full((len(images), 10), 0.1))
 
-    ranking = dctoolkit.compare("digits", [Soft, "random"], **BRIEF | {"ipc": None, "bytes": "5kB"})
+    ranking = dctoolkit.compare("digits", [Soft, "random"], bytes="5kB", **BRIEF)
     soft = next(row for row in ranking.contestants if row.method == "Soft")
     assert soft.within_budget == soft.evaluation.comparisons
     assert soft.evaluation.comparisons[0].hard
     assert all(row.file_bytes <= 5000 for row in ranking.contestants)
     assert "in 5,000 bytes" in str(ranking)
+
+
+def test_all_methods_get_the_largest_size_that_one_asks_for(two_steps):
+    class Large(Noise):
+        def choose_size(self, native):
+            return 12, 12
+
+    ranking = dctoolkit.compare("digits", ["random", Large], augment="none", **BRIEF)
+    assert {row.condensed.shape for row in ranking.contestants} == {(1, 12, 12)}

@@ -26,7 +26,7 @@ def test_the_table_the_json_and_the_page_agree(cli):
         for figure in (str(alone.accuracy), str(alone.control), f"{alone.kept:.0%}"):
             assert figure in table
             assert figure in page.texts
-    assert curve["verdict"].startswith(f"The set at ipc 8 keeps {large['kept']:.0%}")
+    assert curve["verdict"].startswith(f"A set of 8 images a class keeps {large['kept']:.0%}")
 
 
 def test_smaller_sets_share_part_of_the_largest_ones_time(monkeypatch, two_steps):

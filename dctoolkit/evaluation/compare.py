@@ -1,9 +1,10 @@
 """Run several methods on one data set under one budget, and rank them."""
 
+import math
 import os
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 
 from dctoolkit.compression.choose_method import check_options
 from dctoolkit.data.options import ReadOptions
-from dctoolkit.data.sources import Data
+from dctoolkit.data.sources import Data, open_source
 from dctoolkit.errors import DCToolkitError, DCToolkitWarning, OptionError
 from dctoolkit.evaluation.evaluator import Effort
 from dctoolkit.evaluation.judging import Judging
@@ -70,7 +71,8 @@ def compare(
         time: For each method, with the data already decoded and no cached teacher.
         output: A folder to keep the sets in. The same call goes on from what it holds.
         protocol: The default is `"probe"` if any set was made for a pretrained network.
-        steps, factor, size, augment, holdout, seed: As in `compress`.
+        size: For all. The default is the largest that any of the methods would choose.
+        steps, factor, augment, holdout, seed: As in `compress`.
         test, validation, model, seeds, whole, report: As in `evaluate`.
         device, workers, progress, **reading: As in both.
 
@@ -96,6 +98,7 @@ def compare(
     shared: dict[str, Any] = {"ipc": ipc, "bytes": bytes, "time": time, "steps": steps}
     shared |= {"factor": factor, "size": size, "augment": augment, "holdout": holdout}
     shared |= {"seed": seed} | reading
+    shared["size"] = size or _common_size(data, judging.reading, entrants.values())
     series = Series(
         data=data, judging=judging, shared=shared, folder=as_folder(output), progress=progress
     )
@@ -128,6 +131,16 @@ def compare(
             lines = commands.to_repeat(words, shared, contestants[0].evaluation, judging, effort)
             page.write_ranking(destination, ranking, references, lines)
     return ranking
+
+
+def _common_size(
+    data: Data, reading: ReadOptions, entrants: Iterable[dict[str, Any]]
+) -> tuple[int, int] | None:
+    """The largest that any method asks for, so that none is ranked on blurred images."""
+    methods = [check_options(**arguments) for arguments in entrants]
+    choices = [method.choose_size for method in methods if hasattr(method, "choose_size")]
+    native = open_source(data, reading).native_size() if choices else None
+    return max(filter(None, (choose(native) for choose in choices)), key=math.prod, default=None)
 
 
 @contextmanager

@@ -42,12 +42,15 @@ class Curve:
         """The smallest set that keeps 95%, or else the best."""
         best = max(self.points, key=lambda point: point.evaluation.accuracy.mean)
         if self.whole is None or self.whole.instead or not self.kept(best):
-            return (
-                f"The best set, at {self.label(best)}, scores {best.evaluation.accuracy.mean:.1f}%."
-            )
-        point = next((p for p in self.points if (self.kept(p) or 0) >= _ENOUGH), best)
+            return f"{self._subject(best)} scores best, with {best.evaluation.accuracy.mean:.1f}%."
+        point = next((p for p in self.points if round(self.kept(p) or 0, 2) >= _ENOUGH), best)
         kept = f"{self.kept(point):.0%} of the whole set's accuracy"
-        return f"The set at {self.label(point)} keeps {kept}."
+        return f"{self._subject(point)} keeps {kept}."
+
+    def _subject(self, point: Point) -> str:
+        if self.unit == "bytes":
+            return f"A file of {self.label(point)}"
+        return f"A set of {point.size:,} image{'s' * (point.size > 1)} a class"
 
     def rows(self) -> list[dict[str, str]]:
         """A table for people."""

@@ -69,6 +69,6 @@ def near_copies(entries: Sequence[Entry]) -> Iterator[str]:
 
 
 def overview(condensed: CondensedSet) -> str:
-    """One image of each of the first classes."""
-    firsts = [own[:1] for own in condensed.training_images.by_class[:OVERVIEW_CLASSES]]
-    return pictures.strip(condensed.pixels(torch.cat(firsts)), _HEIGHT)
+    """The last image of each of the first classes, which smaller sets are least likely to share."""
+    lasts = [own[-1:] for own in condensed.training_images.by_class[:OVERVIEW_CLASSES]]
+    return pictures.strip(condensed.pixels(torch.cat(lasts)), _HEIGHT)
