@@ -3,6 +3,7 @@
 import copy
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -305,6 +306,16 @@ def test_classes_that_the_teacher_lacks_get_a_new_head(expert, weights, tmp_path
     torch.testing.assert_close(teacher.network.body[0].weight, expert[0].weight.half().float())
     with pytest.raises(OptionError, match="--teacher-classes"):
         recover(data, **weights, new_head=False)
+
+
+def test_with_a_new_head_the_teacher_stores_the_datas_statistics(expert, weights):
+    data = digits(0, 1)[:40]
+    made = recover(data, **weights, new_head=True, teacher_mean="0.5", teacher_std="0.5")
+    body, images = made.teacher.network.body, torch.stack([image for image, _ in data]) * 2 - 1
+    variance, mean = torch.var_mean(expert[:5](images), (0, 2, 3), correction=0)
+    close = partial(torch.testing.assert_close, atol=0.01, rtol=0.01)
+    close((body[5].running_mean, body[5].running_var), (mean, variance))
+    close(body[:-1](images), expert[:-1](images))  # its features are still the same
 
 
 @pytest.fixture

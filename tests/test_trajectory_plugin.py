@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from helpers import needs
 from installing import pip_installed
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 import dctoolkit
 from dctoolkit.evaluation import protocols
@@ -56,7 +56,9 @@ def test_the_avalanche_buffer_keeps_old_classes():
     strategy = replaying(buffer)
     strategy.train(stream())
     assert (buffer.condensed.metadata.method, buffer.condensed.soft) == ("mtt", True)
-    assert accuracy(strategy.model, digits()) > 0.7  # the last experience alone is a third
+    images, labels = digits().tensors
+    old = TensorDataset(images[labels < 4], labels[labels < 4])  # the last experience has none
+    assert accuracy(strategy.model, old) > 0.75
 
 
 def test_the_nni_proxy(file):

@@ -20,7 +20,7 @@ from dctoolkit import (
 from dctoolkit_methods.sre2l import inspection
 from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, outputs_for
 from dctoolkit_methods.sre2l.default_teacher import default_teacher, stored_bytes, untrained_bytes
-from dctoolkit_methods.sre2l.new_head import fit_new_head, replace_head
+from dctoolkit_methods.sre2l.new_head import fit_new_head, replace_head, store_statistics
 from dctoolkit_methods.sre2l.teacher_options import TeacherOptions, with_batch_norm
 
 SQUEEZE_SHARE = 0.6  # of the time
@@ -101,6 +101,8 @@ class Squeeze(TeacherOptions):
             network.to(memory_format=torch.contiguous_format)
         elif found.architecture:
             network.to(memory_format=torch.channels_last)
+        if self.new_head:
+            store_statistics(network, run)
         if len(run.real):
             inspection.check_accuracy(network, run, by_name)
         return network, found.architecture
