@@ -137,7 +137,7 @@ def test_paper_tests_on_the_centre_of_large_images(make_folder, two_steps, monke
 def test_quick_grows_with_the_classes(monkeypatch):
     monkeypatch.undo()  # of `short_verdicts`
     made = pick(TensorDataset(torch.rand(1000, 1, 20, 20), torch.arange(1000)), ipc=1)
-    assert protocol_for("quick", made, count=10_000).recipe.epochs > 50
+    assert protocol_for("quick", made, count=10_000).recipe.epochs > 40
 
 
 def test_the_control_of_a_budget_in_bytes_is_coded_in_them(trainings, monkeypatch):
@@ -181,25 +181,30 @@ def test_finished_trainings_survive_an_interruption(small, trainings, monkeypatc
 
 def test_the_whole_set_is_trained_once_and_says_if_it_was_cut_short(small, trainings, two_steps):
     result = dctoolkit.evaluate(small, model="mlp", seeds=1)
-    assert result.whole.instead == "3.7 epochs of 15 on its 1,347 images"
+    assert result.whole.instead == "4.63 epochs of 15 on its 1,347 images"
     assert result.fewer_images == 1347 / 20
     assert result.fewer_bytes == 1347 * 64 / small.file_size
     assert dctoolkit.evaluate(small, model="mlp", seeds=1, whole=True).whole.instead is None
     other = pick("digits", ipc=3, augment=",".join(small.metadata.augmentation.families))
     assert dctoolkit.evaluate(other, model="mlp", seeds=1).whole.instead is None
-    assert steps_of([t for t in trainings if len(t[0]) == 1347]) == [200, 15 * 54]
+    assert steps_of([t for t in trainings if len(t[0]) == 1347]) == [250, 15 * 54]
 
 
 @pytest.mark.parametrize(
     ("time", "whole", "controls", "steps"),
-    [(3000, True, 20, 40), (2100, False, 20, 40), (500, False, 3, 40), (200, False, 3, 20)],
+    [(3500, True, 20, 50), (2700, False, 20, 50), (500, False, 3, 50), (240, False, 3, 24)],
 )
 def test_time_costs_the_whole_set_then_networks_then_steps(
     small, monkeypatch, two_steps, time, whole, controls, steps
 ):
-    monkeypatch.setattr(Training, "_seconds_per_image", (0.1, 0.0))  # 80 s for 40 steps of 20
+    monkeypatch.setattr(Training, "_seconds_per_image", (0.1, 0.0))  # 100 s for 50 steps of 20
     result = dctoolkit.evaluate(small, model="mlp", time=time)
     found = bool(result.whole), len(result.control.values), result.comparisons[0].steps
     assert found == (whole, controls, steps)
     with pytest.raises(OptionError, match="the fixed protocol needs at least"):
         dctoolkit.evaluate(small, model="mlp", time=time, protocol="fixed")
+
+
+def test_a_probe_out_of_time_gives_no_score(small, backbone):
+    with pytest.raises(OptionError, match="the time ran out"):
+        dctoolkit.evaluate(small, model=backbone, time=1e-6)

@@ -123,13 +123,20 @@ class Probe(Learner):
         """The test images, the set and a balanced pool of the source, each with its features."""
         ours = self.condensed.training_images
         wanted: list[tuple[Images, int | None]] = [(self.test, None), (ours, None)]
+        real: tuple[int, ...] = ()  # enough of each class for one control
         if self.source:
+            real = tuple(map(min, self.source.load().counts, ours.counts))
             least = 0 if self.condensed.metadata.bytes else _LEAST_CONTROLS * max(ours.counts)
             wanted.append((self.source.load(), max(least, math.ceil(_POOL / ours.num_classes))))
         found = self._embed(wanted, self.deadline)
-        if any(len(features.labels) < len(images) for images, features in found[:2]):
+        needed = [self.test.counts, ours.counts, real]
+        rows = (
+            zip(f.by_class, counts, strict=True)
+            for (_, f), counts in zip(found, needed, strict=False)
+        )
+        if any(len(done) < count for row in rows for done, count in row):
             raise OptionError(
-                f"the time ran out before {self.name} had seen the set and the test images; "
+                f"the time ran out before {self.name} had seen enough images; "
                 "what it has seen is kept, so repeat the command or give it more --time"
             )
         return found

@@ -21,8 +21,8 @@ PROTOCOLS = ("quick", "probe", "finetune", "fixed", "paper", "paper-dc")
 FOR_PRETRAINED = ("probe", "finetune")
 
 _QUICK_BATCH = 25  # in so short a run, more steps teach more than larger ones
-_QUICK_STEPS = 500  # for 100 images in 10 classes
-_TINY, _TINY_SHARE = 16 * 16, 0.4  # images of so few pixels are learnt in this share of the steps
+_QUICK_STEPS = 400  # for 100 images in 10 classes
+_TINY, _TINY_SHARE = 16 * 16, 0.5  # images of so few pixels are learnt in this share of the steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,10 +90,9 @@ def _quick(condensed: CondensedSet, count: int) -> Protocol:
         model=f"convnet:width={32 if classes <= 20 else 64}",
         recipe=lasting(recipe, steps, count),
         steps=steps,
-        seeds=2,
         controls=20 if tiny else 5,
         whole_epochs=15,
-        whole_steps=round(2 * least),
+        whole_steps=round(2.5 * least),
     )
 
 

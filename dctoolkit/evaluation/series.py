@@ -17,6 +17,7 @@ from dctoolkit.compression.settings import parse_arguments
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.errors import DataError, OptionError
 from dctoolkit.evaluation.judging import Judging
+from dctoolkit.networks.factory import build_network
 from dctoolkit.sets.condensed import CondensedSet, load
 from dctoolkit.sets.export import folder_names
 from dctoolkit.utils.checks import name_of
@@ -29,7 +30,7 @@ _INDEX = "dctoolkit.json"
 
 @dataclass(kw_only=True)
 class Series:
-    """Args are the source, how its sets will be judged, and the keywords that they share."""
+    """`shared` has the keywords of `compress` that all its sets have in common."""
 
     data: Data
     judging: Judging
@@ -125,7 +126,8 @@ def as_folder(path: str | os.PathLike[str] | None) -> Path | None:
 
 
 def _warm_up() -> None:
-    """The slow imports happen here, and not in the first set's time."""
-    import sklearn.cluster  # noqa: F401
-
-    torch.optim.Adam([torch.zeros(1)])
+    """Slow imports and compiling happen here, and not in the first set's time."""
+    with private_state():
+        network = build_network("convnet:width=16", (1, 8, 8), 2)
+        network(torch.zeros(1, 1, 8, 8)).sum().backward()
+        torch.optim.Adam(network.parameters())
