@@ -14,7 +14,7 @@ from dctoolkit.images.store import Images
 
 # A backbone needs sharper and larger images than a network that is trained from scratch.
 _PRETRAINED_BYTES = 2.2  # for each image, over the usual
-_PIXEL_BITS, _PRETRAINED_PIXEL_BITS = 0.65, 0.33
+_PIXEL_BITS, _PRETRAINED_PIXEL_BITS = 0.65, 0.42
 
 
 def byte_control(real: Images, budget: int, *, pretrained: bool = False) -> Images:
