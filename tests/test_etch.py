@@ -22,7 +22,13 @@ def test_herding_gives_each_cluster_its_share():
 
 
 def test_it_is_the_default_in_bytes_and_its_loss_falls():
-    options = {"steps": 30, "expert_weight": 0, "augment": "none", "progress": False}
+    options = {
+        "steps": 30,
+        "expert_epochs": 2,
+        "expert_weight": 0,
+        "augment": "none",
+        "progress": False,
+    }
     made = dctoolkit.compress("digits", bytes=3000, device="cpu", **options)
     assert made.metadata.method == "etch"
     assert sum(made.metadata.losses[-3:]) < sum(made.metadata.losses[:3])
