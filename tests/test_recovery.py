@@ -92,3 +92,10 @@ def test_lenet_without_padding_has_the_papers_weights(shape, weights):
     assert network(torch.zeros(2, *shape)).shape == (2, 10)
     with pytest.raises(OptionError, match="16 px"):
         dctoolkit.build_network("lenet:padding=none", (1, 8, 8), 10)
+
+
+def test_a_shared_batch_gives_the_same_images_with_a_worker_to_spare():
+    options = {"ipc": 2, "steps": 3, "teacher_epochs": 0.2, "init": "real", "augment": "rotate"}
+    one, three = (dctoolkit.compress("digits", "sre2l", workers=n, **options) for n in (1, 3))
+    assert torch.equal(one.images, three.images)
+    assert one.metadata.losses == three.metadata.losses

@@ -95,7 +95,7 @@ def check_accuracy(network: Fitted, run: Run, by_name: bool) -> None:
     if not counts.any():
         return
     right = float(counts[range(len(labels)), labels].sum() / counts.sum())
-    run.note(f"The teacher is right on {right:.0%} of {int(counts.sum())} real images.")
+    run.note(f"The teacher is right on {right:.0%} of {int(counts.sum())} training images.")
     swapped = [
         f"{run.task.names[label]!r} {run.task.names[int(row.argmax())]!r}"
         for label, row in zip(labels, counts, strict=True)

@@ -17,6 +17,7 @@ from dctoolkit import (
     Task,
     check_architecture,
 )
+from dctoolkit_methods.losses.batch_norm_distance import statistics_layers
 from dctoolkit_methods.sre2l import inspection
 from dctoolkit_methods.sre2l.class_names import IMAGENET_CLASSES, outputs_for
 from dctoolkit_methods.sre2l.default_teacher import default_teacher, stored_bytes, untrained_bytes
@@ -26,6 +27,7 @@ from dctoolkit_methods.sre2l.teacher_options import TeacherOptions, with_batch_n
 SQUEEZE_SHARE = 0.6  # of the time
 _VIT_LR, _FINE_TUNING_LR, _MOST_LR = 3e-3, 3e-4, 0.05
 _POSITIONS_STD = 0.5
+_SMALL_SIDE, _QUICK_MOMENTUM = 64, 0.4
 _LEAST_SIDE = 64  # most pretrained networks halve an image five times
 
 
@@ -64,10 +66,15 @@ class Squeeze(TeacherOptions):
         assert isinstance(self.teacher, str)
         network, architecture = self._untrained(run, self.teacher)
         recipe = _suited(recipe, self.teacher)
+        if recipe.optimiser == "adamw" and max(run.task.shape[1:]) > _SMALL_SIDE:
+            # There may be time for only a few steps, in which the stored statistics must catch up.
+            recipe = replace(recipe, batch=recipe.batch // 2)
+            for layer in statistics_layers(network):
+                layer.momentum = _QUICK_MOMENTUM  # type: ignore[assignment]
         right = run.train(
             network, recipe, share=SQUEEZE_SHARE, stage="Training the teacher", cache=True
         )
-        run.note(f"The teacher is right on {right:.0%} of the real images.")
+        run.note(f"The teacher is right on {right:.0%} of its training images.")
         if right < 1.3 / run.task.num_classes:
             message = "the teacher does little better than guessing; give it more time or epochs"
             warnings.warn(message, DCToolkitWarning, stacklevel=1)
