@@ -63,7 +63,9 @@ class SRe2L(Squeeze):
             "class_weight": 0.0,
             "batch": BATCH,
             "recipe": "published",
-        }
+        },
+        # A replay memory is made from a few images at a time, which would leave a narrow teacher.
+        "memory": {"teacher": "smallnet"},
     }
 
     def __post_init__(self) -> None:
