@@ -192,7 +192,13 @@ def test_the_whole_set_is_trained_once_and_says_if_it_was_cut_short(small, train
 
 @pytest.mark.parametrize(
     ("time", "whole", "controls", "steps"),
-    [(3500, True, 20, 50), (2700, False, 20, 50), (500, False, 3, 50), (240, False, 3, 24)],
+    [
+        (3500, True, 20, 50),
+        (2700, False, 20, 50),
+        (1100, False, 8, 50),
+        (500, False, 3, 50),
+        (240, False, 3, 24),
+    ],
 )
 def test_time_costs_the_whole_set_then_networks_then_steps(
     small, monkeypatch, two_steps, time, whole, controls, steps

@@ -24,7 +24,7 @@ from dctoolkit.labels.hard import HardLabels
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.utils.units import format_duration
 
-_LEAST_CONTROLS, _LEAST_LENGTH = 3, 0.1
+_FEWER_CONTROLS, _LEAST_LENGTH = (20, 16, 12, 8, 6, 5, 4, 3), 0.1
 _SLACK = 1.15  # on an estimate of the time, which rests on a few steps
 
 
@@ -40,8 +40,8 @@ class Effort:
     """Whether a set with soft labels has controls for its hard labels in any case."""
     draw: object = None
     """Seeds the controls, for sets that are to share theirs."""
-    fewest: bool = False
-    """Whether to train as few networks as still give a verdict."""
+    most_controls: int | None = None
+    """To save time. The set is then trained on only once."""
     length: float = 1.0
 
 
@@ -104,7 +104,8 @@ class Evaluator:
         """What is given up for time: the whole data, then networks, and last `quick`'s length."""
         yield effort
         yield (effort := replace(effort, whole=effort.whole or False))
-        yield (effort := replace(effort, fewest=True))
+        for count in _FEWER_CONTROLS:
+            yield (effort := replace(effort, most_controls=count))
         while self.protocol == "quick" and 0.9 * effort.length >= _LEAST_LENGTH:
             yield (effort := replace(effort, length=0.9 * effort.length))
 
@@ -124,8 +125,8 @@ class Evaluator:
     def _beside_controls(self, learner: Learner, labelled: CondensedSet, effort: Effort) -> _Arms:
         """Control number n has the first weights, batch order and augmentation of seed n."""
         seeds, count = learner.repeats(effort.seeds)
-        if effort.fewest and not effort.seeds:
-            seeds, count = 1, min(count, _LEAST_CONTROLS)
+        if effort.most_controls and not effort.seeds:
+            seeds, count = 1, min(count, effort.most_controls)
         images = samples.all_of(labelled.training_images)
         ours = [learner.trial(labelled, images, seed, effort.length) for seed in range(seeds)]
         budget = labelled.metadata.bytes  # a rival in bytes spends none of them on labels
