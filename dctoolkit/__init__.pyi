@@ -24,7 +24,6 @@ from .evaluation.validation import held_out_names as held_out_names
 from .images.augment import Augmentation as Augmentation
 from .images.store import Images as Images
 from .labels.base import Labels as Labels
-from .labels.base import soft_loss as soft_loss
 from .labels.teacher import LabelCache as LabelCache
 from .labels.teacher import Teacher as Teacher
 from .method.features import Features as Features
@@ -70,7 +69,6 @@ from .training.snapshots import Snapshots as Snapshots
 from .utils.checks import require_positive as require_positive
 from .utils.progress import Progress as Progress
 from .utils.storage import cache_entry as cache_entry
-from .utils.storage import cache_folder as cache_folder
 from .utils.units import Shape as Shape
 from .utils.units import parse_bytes as parse_bytes
 from .utils.units import parse_duration as parse_duration

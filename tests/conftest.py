@@ -13,6 +13,7 @@ from PIL import Image
 
 import dctoolkit
 from dctoolkit.cli import main
+from dctoolkit.compression import budget
 from dctoolkit.evaluation import protocols
 from dctoolkit.runtime.steps import Loops
 from dctoolkit.utils.storage import cache_folder
@@ -45,6 +46,7 @@ def nothing_trained_earlier():
 @pytest.fixture
 def two_steps(monkeypatch):
     """Cut every loop short, so that commands which take minutes run at their smallest."""
+    monkeypatch.setattr(budget, "rehearse", lambda *_: budget.Cost())  # no test rests on the clock
     call = Loops.__call__
     monkeypatch.setattr(
         Loops, "__call__", lambda self, count, *more, **state: call(self, 2, *more, **state)

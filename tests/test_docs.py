@@ -25,7 +25,7 @@ def names(make_folder, tmp_path):
     photos = make_folder("photos/train", {"cat": 100, "dog": 100}).parent
     train, test = (read(photos / split) for split in ("train", "test"))
     train_dataset, test_dataset = (TensorDataset(s.pixels / 255, s.labels) for s in (train, test))
-    torch.save({"data": [[torch.randn(2, 3, 8, 8), torch.arange(2)]]}, tmp_path / "res_DM.pt")
+    torch.save({"data": [[train.pixels[[0, -1]] / 255, torch.arange(2)]]}, tmp_path / "res_DM.pt")
     network = dctoolkit.build_network("mlp", (3, 8, 8), 2)
     return {
         "photos": photos,
@@ -76,3 +76,8 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_has_every_exported_name():
+    first_cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(dctoolkit.__all__)
