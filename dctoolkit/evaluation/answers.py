@@ -51,11 +51,14 @@ class Examiner:
             learner.runner.run(trials)
         return learner.runner.answers(trials)
 
-    def of_whole(self, like: CondensedSet, in_full: bool = True) -> tuple[Tensor, str | None]:
-        """By the protocol and network of a set. Also what was trained instead, if not in full."""
+    def of_whole(self, like: CondensedSet, images: int) -> tuple[Tensor, str | None]:
+        """By the protocol and network of a set. A training from scratch sees at most `images`.
+
+        Also returns what was trained instead, if that cuts it short.
+        """
         with private_state(self._judging.device):
             learner = self._with_source(like)
-            trial, instead = learner.whole(in_full)
+            trial, instead = learner.whole(like.metadata.backbone is not None, images)
             learner.runner.run([trial])
         return learner.runner.answers([trial]), instead
 

@@ -26,7 +26,8 @@ from dctoolkit.utils.units import format_bytes, format_duration
 Unit = Literal["images", "bytes"]
 
 _HELD_OUT, _MOST_HELD_OUT, _FEWEST_HELD_OUT = 0.2, 3000, 20
-_DEFAULT_SECONDS = 540
+_SECONDS, _LONG_SECONDS, _LONG_FROM = 540, 840, 10_000  # the default budget, by the images
+_WHOLE_PIXELS = 350_000  # trained on for each second of the budget: a fifth of it, on one core
 _TRIALS = 5  # under a time budget; later ones get more of it
 _LEAST_SECONDS = 0.04  # of the budget: a briefer trial says little
 _RANDOM_STEP = 4
@@ -58,7 +59,8 @@ def smallest_set(
     state = Checkpoint(context.folder)
     identity = identity_of(method, settings, data.fingerprint) | {"keep": share, "minimise": unit}
     with state.opened(identity, context.restart):
-        seconds = math.inf if settings.steps else settings.time or _DEFAULT_SECONDS
+        usual = _LONG_SECONDS if len(real) > _LONG_FROM else _SECONDS
+        seconds = math.inf if settings.steps else settings.time or usual
         if not settings.steps and not settings.time:
             context.display.note(
                 f"Time budget: up to {format_duration(seconds)} (--time changes it)."
@@ -142,9 +144,9 @@ class _Search:
             if file:
                 made.save(file)
         if self.whole is None:
-            self.whole, instead = self.examiner.of_whole(
-                made, in_full=made.metadata.backbone is not None
-            )
+            seconds = _LONG_SECONDS if self.seconds == math.inf else self.seconds
+            images = int(_WHOLE_PIXELS * seconds / math.prod(self.data.real.size))
+            self.whole, instead = self.examiner.of_whole(made, images)
             accuracy = f"The whole data scores {self.whole.float().mean():.1%} on them"
             self.context.display.note(f"{accuracy}, by {instead}." if instead else f"{accuracy}.")
         began = time.monotonic()
@@ -204,7 +206,11 @@ class _Search:
             )
             warnings.warn(message, DCToolkitWarning, stacklevel=6)
         made = self.tried[best]
-        record = {"keep": self.share, "kept": round(best.kept, 4), "time": self.settings.time}
+        record: dict[str, Any] = {
+            "keep": self.share,
+            "kept": round(best.kept, 4),
+            "time": self.settings.time,
+        }
         return replace(made, metadata=replace(made.metadata, **record))
 
     def _seconds_left(self) -> float:

@@ -37,8 +37,11 @@ class Learner(ABC):
         """Learn from a sample in place of the set's images, with all else the same."""
 
     @abstractmethod
-    def whole(self, in_full: bool) -> tuple[Trial, str | None]:
-        """Learn from all the source. If that is cut short, also say what is trained instead."""
+    def whole(self, in_full: bool, images: int = 0) -> tuple[Trial, str | None]:
+        """Learn from all the source. If that is cut short, also say what is trained instead.
+
+        A training that is cut short still sees `images` images, if that is more than the protocol's.
+        """
 
     @abstractmethod
     def random(self, ipc: int) -> Trial:

@@ -69,7 +69,7 @@ class Probe(Learner):
     def trial(self, labelled: CondensedSet, sample: Sample, seed: int, length: float) -> Trial:
         return self._trial(sample, self._embedded[1:], 2 * len(labelled) * sample.coded)
 
-    def whole(self, in_full: bool) -> tuple[Trial, str | None]:
+    def whole(self, in_full: bool, images: int = 0) -> tuple[Trial, str | None]:
         assert self.source
         real, known = self.source.load(), self._embedded[2]
         if len(known[1].labels) < len(real) and not self.runner.is_done(

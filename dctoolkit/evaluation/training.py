@@ -45,20 +45,21 @@ class Training(Learner):
         plan = replace(plan, steps=math.ceil(length * plan.steps))
         return self._trial(plan, sample, labelled.labeller, seed, len(labelled))
 
-    def whole(self, in_full: bool) -> tuple[Trial, str | None]:
+    def whole(self, in_full: bool, images: int = 0) -> tuple[Trial, str | None]:
         source = self.source
         assert source
         hard, count = self.condensed.with_hard_labels(), len(source.load())
         plan = protocol_for(self.protocol, hard)
         batches = plan.recipe.batches(count)
         steps = max(plan.whole_epochs * batches, plan.whole_steps)
+        fewer = min(steps, max(plan.whole_steps, images // plan.recipe.batch))
         full, short = (
             self._trial(replace(plan, steps=length), source, hard.labeller, 0, count)
-            for length in (steps, plan.whole_steps)
+            for length in (steps, fewer)
         )
-        if in_full or steps == plan.whole_steps or self.runner.is_done(full):
+        if in_full or steps == fewer or self.runner.is_done(full):
             return full, None
-        epochs = f"{plan.whole_steps / batches:.3g} epochs of {plan.whole_epochs}"
+        epochs = f"{fewer / batches:.3g} epochs of {plan.whole_epochs}"
         return short, f"{epochs} on its {count:,} images"
 
     def random(self, ipc: int) -> Trial:
