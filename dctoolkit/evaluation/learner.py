@@ -40,7 +40,7 @@ class Learner(ABC):
     def whole(self, in_full: bool, images: int = 0) -> tuple[Trial, str | None]:
         """Learn from all the source. If that is cut short, also say what is trained instead.
 
-        A training that is cut short still sees `images` images, if that is more than the protocol's.
+        A training that is cut short still sees `images` images, if the protocol's are fewer.
         """
 
     @abstractmethod
