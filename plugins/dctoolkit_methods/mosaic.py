@@ -28,7 +28,7 @@ STEPS = 20_000
 EXPERT_SHARE = 0.3  # of the time
 TURN = 4  # one step in this many asks the expert, and one uses a random network
 HERDED_FROM, HERDING_SHARE = 1500, 0.25  # real images; and of the part's time, at most
-COARSE_FROM = 80_000  # pixels of training images for each second of the budget
+COARSE_FROM, BRIEF_EXPERT_FROM = 80_000, 240_000  # of `_haste`; the second halves the expert's time
 LARGEST_PART = 100  # stored images; the kernel costs the square of their number
 
 
@@ -66,9 +66,8 @@ class Mosaic(Matching):
         """Coarse steps cost a third as much, and pay where there is time for only a few."""
         if self.coarse is not None:
             return self
-        pixels = len(task.labels) * task.codec.tiles * task.shape[1] * task.shape[2]
-        hurried = task.device == "cpu" and pixels > COARSE_FROM * (task.seconds or math.inf)
-        return replace(self, coarse=hurried and task.factor == 2 and not self.herd)
+        packed = task.factor == 2 and not self.herd
+        return replace(self, coarse=packed and _haste(task) > COARSE_FROM)
 
     def split(self, task: Task) -> list[list[int]]:
         alone = task.device == "cpu" or self.herd
@@ -76,11 +75,12 @@ class Mosaic(Matching):
 
     def prepare(self, run: Run) -> tuple[nn.Module, nn.Module, nn.Module]:
         """The expert before and after its training, and a copy in which to blend the two."""
+        share = EXPERT_SHARE / (2 if _haste(run.task) > BRIEF_EXPERT_FROM else 1)
         run = self._as_seen(run)
         first = run.network(self.network)
         expert = copy.deepcopy(first)
         recipe = Recipe(epochs=self.expert_epochs, batch=64, lr=0.03, schedule="triangle")
-        run.train(expert, recipe, share=EXPERT_SHARE, stage="Training the expert")
+        run.train(expert, recipe, share=share, stage="Training the expert")
         return first.requires_grad_(False), expert.requires_grad_(False), copy.deepcopy(expert)
 
     def condense(self, run: Run) -> Tensor:
@@ -127,6 +127,12 @@ class Mosaic(Matching):
         task, size = run.task, run.task.tile_size
         real = run.real.resized(size)
         return replace(run, real=real, task=replace(task, shape=(task.shape[0], *size)))
+
+
+def _haste(task: Task) -> float:
+    """The pixels of training images that a CPU has to make in each second of the budget."""
+    pixels = len(task.labels) * task.codec.tiles * task.shape[1] * task.shape[2]
+    return pixels / (task.seconds or math.inf) if task.device == "cpu" else 0
 
 
 @hookimpl
