@@ -3,7 +3,8 @@
 Every memory is used both ways in one run, with the same network, augmentation and steps: replayed
 beside one pass over each experience, and as the only data of a fresh network. Other settings:
 
-- In the bytes of `--memory` raw images: `--memories coded,webp,class-balanced,herding --time 1m`.
+- In the bytes of `--memory` raw images: `--memories coded,etch,webp,class-balanced,herding
+  --time 1m --retrain-steps 1000`.
 - A pretrained model: `--memories default,class-balanced,herding --memory 20 --size 128 --time 1m
   --model timm/resnet18.a1_in1k --lr 0.0001 --retrain-steps 30`.
 - The DM paper's, on CIFAR-100: `--memories default,dm,herding --memory 2000 --per-class 20
@@ -179,7 +180,7 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     first, second = (Network(setting.model, real) for _ in range(2))
 
     families, fixed = ",".join(augmentation.families), setting.per_class
-    seconds = setting.time if name in ("mosaic", "coded", "default") else setting.other_time
+    seconds = setting.time if name in ("mosaic", "coded", "etch", "default") else setting.other_time
     ours = partial(
         CondensedBuffer, time=seconds, augment=families, per_class=fixed, seed=100 * order
     )
@@ -194,6 +195,7 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
         ),
         "webp": lambda: WebP(setting.memory, budget, setting.webp_quality, real),
         "coded": lambda: ours(max_bytes=budget),
+        "etch": lambda: ours(method="etch", max_bytes=budget),
         "default": lambda: ours(setting.memory, **backbone),
     }
     policy = choices.get(name, partial(ours, setting.memory, name))()
@@ -246,7 +248,7 @@ def naive(model: nn.Module, plugins: list[Any], batch: int, lr: float = LR) -> A
 @click.option("--lr", default=LR, show_default=True)
 @click.option("--size", type=int, help="The images' side.")
 @click.option("--webp-quality", default=30, show_default=True)
-@click.option("--memories", default=",".join(MEMORIES), help="Or default, coded and webp.")
+@click.option("--memories", default=",".join(MEMORIES), help="Or default, coded, etch and webp.")
 @click.option("--orders", default=3, show_default=True, help="Class orders.")
 @click.option("--validation", is_flag=True, help="Score on a share of the training set, to tune.")
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
