@@ -394,7 +394,7 @@ def test_the_strategys_own_network_sees_its_own_values():
     assert all(weight.requires_grad for weight in model.parameters())
 
 
-@pytest.mark.parametrize(("batches", "method"), [(0, "mosaic")])
+@pytest.mark.parametrize(("batches", "method"), [(0, "mosaic"), (5000, "retouch")])
 def test_the_default_method_follows_the_model_and_needs_no_download(batches, method, no_sockets):
     layers = nn.Conv2d(3, 8, 8, 8), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 2))
