@@ -160,7 +160,7 @@ def test_what_another_sets_export_left_is_dropped_and_a_users_file_is_not(small,
 
 
 def test_class_names_stay_text(tmp_path):
-    folders = {"..": "%2E%2E", "../up": "%2E.%2Fup", "<b>": "%3Cb%3E", "=1+1": "=1+1", "": "~0"}
+    folders = {"..": "%2E%2E", "../up": "%2E.%2Fup", "<b>": "%3Cb%3E", "=1+1": "=1+1"}
     folders |= {"CAT": "CAT", "a\\b": "a%5Cb", "nul": "%6Eul", "é 1": "é 1", "x\n# y": "x%0A# y"}
     items = [(np.full((4, 4), 25 * n, np.uint8), name) for n, name in enumerate(folders)]
     made = pick(items, ipc=1)
@@ -174,7 +174,7 @@ def test_class_names_stay_text(tmp_path):
 def test_names_that_would_share_a_folder_or_take_the_cards_are_numbered():
     from dctoolkit.sets.export import folder_names
 
-    assert folder_names(["CAT", "cat", "readme.md"]) == ["CAT", "cat~1", "readme.md~2"]
+    assert folder_names(["CAT", "cat", "readme.md", ""]) == ["CAT", "cat~1", "readme.md~2", "~3"]
 
 
 def test_the_crops_of_a_long_run_need_no_table(small):

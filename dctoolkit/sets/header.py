@@ -42,6 +42,11 @@ def opened(path: Path, framework: str) -> Iterator[tuple[dict[str, Any], Any]]:
         raise FileFormatError(f"{path} is damaged: {error}") from error
 
 
+def training_images(header: dict[str, Any], stored: int) -> int:
+    """How many images so many stored ones unpack to, as the format defines it."""
+    return stored * header["factor"] ** 2
+
+
 def _header(path: Path, entries: dict[str, str] | None) -> dict[str, Any]:
     if not entries or KEY not in entries:
         raise FileFormatError(f"{path} is a safetensors file, but not one that dctoolkit wrote")

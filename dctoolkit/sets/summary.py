@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from dctoolkit.sets.header import opened
+from dctoolkit.sets.header import opened, training_images
 
 _ITEM_BYTES = {"F64": 8, "I64": 8, "F32": 4, "I32": 4, "F16": 2, "BF16": 2, "I16": 2}
 _STORAGE = (
@@ -47,7 +47,7 @@ def _contents(header: dict[str, Any], file: Any) -> dict[str, Any]:
         raise ValueError("it needs a class for each image")
     return {
         "images": images,
-        "training_images": images * header["factor"] ** 2,
+        "training_images": training_images(header, images),
         "shape": (channels, height, width),
         "counts": counts,
         "nbytes": dict(nbytes),

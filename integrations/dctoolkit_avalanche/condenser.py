@@ -104,7 +104,7 @@ class Condenser:
         while True:
             try:
                 # Named, since the default for large images would download a network.
-                made = _compress(images, type(self._configured()), **options)
+                made = _compress(images, self._kind(), **options)
             except TimeBudgetError as error:
                 if not insist:
                     raise
@@ -117,13 +117,17 @@ class Condenser:
                 )
             return made
 
+    def _kind(self) -> type[Method]:
+        """The preset plays no part in finding the default, since not every candidate has it."""
+        return type(dctoolkit.check_options(self.method, **self.options | {"preset": "fast"}))
+
     def _options(self) -> dict[str, Any]:
         """A method may have a preset for this use."""
-        presets = getattr(dctoolkit.check_options(self.method, **self.options), "presets", ())
+        presets = getattr(self._kind(), "presets", ())
         return ({"preset": "memory"} if "memory" in presets else {}) | self.options
 
     def _configured(self) -> Method:
-        return dctoolkit.check_options(self.method, **self._options())
+        return dctoolkit.check_options(self._kind(), **self._options())
 
     def _report_overrun(self, needed: float) -> None:
         if self.seconds and needed > self.seconds and not self.overran:
