@@ -39,6 +39,7 @@ def draw_control(real: Images, budget: int, pretrained: bool) -> tuple[Images, C
     codec = sizing.codec_for(real.shape, real.space, each)
     if real.shape[0] in MODES:
         bits = _PRETRAINED_PIXEL_BITS if pretrained else _PIXEL_BITS
+        bits *= (real.shape[0] / 3) ** 0.4  # grey needs fewer
         tile = sizing.tile_for(real.shape, each, bits)
         codec = Avif(space=real.space, image_bytes=each, tile=tile)
     return chosen, codec.write(codec.tiles_of(chosen), real.size, budget)

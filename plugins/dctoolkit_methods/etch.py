@@ -37,6 +37,7 @@ STEPS = 4000
 EXPERT_SHARE = 0.25  # of the time
 HERDING_SHARE = 0.3  # of a part's time, at most
 CANDIDATES, HARDEST = 5000, 0.15  # real images that are compared, and the share that is passed over
+HARD_FROM = 0.18  # the expert's errors, on data that counts as hard
 TURN = 4  # one step in this many asks the expert
 LEAST_TRAINED = 0.3  # the blends' share of the expert
 LEAST_REAL = 128  # in a step
@@ -49,7 +50,7 @@ class Etch:
     """Many coded images, matched through their codec. The default for small images in `--bytes`."""
 
     network: Annotated[NetworkSpec, "The network to match in."] = "convnet:width=16,last=64"
-    lr: LearningRate = 0.05
+    lr: LearningRate = 0.04
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.005
 
@@ -63,21 +64,29 @@ class Etch:
             return "the default for small images in a budget of bytes"
         return None
 
+    def image_bytes(self, task: Task, class_bytes: float) -> float:
+        """Optimised images can be a little coarser than real ones."""
+        return 78 * (math.prod(task.shape) / 3072) ** 0.15 * (class_bytes / 30_000) ** 0.3
+
     def split(self, task: Task) -> list[list[int]]:
         return task.by_class(most=LARGEST_PART)
 
-    def prepare(self, run: Run) -> tuple[nn.Module, nn.Module]:
-        """The expert, before and after its training."""
+    def prepare(self, run: Run) -> tuple[nn.Module, nn.Module, float]:
+        """The expert before and after its training, and from 0 to 1 how much to ease the images.
+
+        Easy images teach hard data best, but easy data is learnt from its hard images.
+        """
         first = run.network(self.network)
         expert = copy.deepcopy(first)
         recipe = Recipe(epochs=self.expert_epochs, batch=64, lr=0.03, schedule="triangle")
-        run.train(expert, recipe, share=EXPERT_SHARE, stage="Training the expert")
-        return first.requires_grad_(False), expert.requires_grad_(False)
+        right = run.train(expert, recipe, share=EXPERT_SHARE, stage="Training the expert")
+        easing = min(1, (1 - right) / HARD_FROM) ** 2
+        return first.requires_grad_(False), expert.requires_grad_(False), easing
 
     def condense(self, run: Run) -> Tensor:
-        first, expert = run.prepared
+        first, expert, easing = run.prepared
         (label,), blended = run.classes, copy.deepcopy(expert)
-        images = _herded(run, expert, label).requires_grad_()
+        images = _herded(run, expert, label, easing * HARDEST).requires_grad_()
         optimiser = _CodecAdam(images, run.shrink(run.real.sample(label, _CHUNK)), run)
         for step in run.steps(STEPS, images=images, optimiser=optimiser):
             share = LEAST_TRAINED + (1 - LEAST_TRAINED) * float(torch.rand(()))
@@ -88,7 +97,7 @@ class Etch:
             loss = _discrepancy(embed(blended, augment(real)), embed(blended, augment(coded)))
             if step.index % TURN == 0 and self.expert_weight:
                 logits = predict(expert, run.augmentation(coded))
-                loss = loss + self.expert_weight * F.cross_entropy(logits, run.labels)
+                loss = loss + easing * self.expert_weight * F.cross_entropy(logits, run.labels)
             step.descend(optimiser, loss, self.lr * step.cosine)
         return images
 
@@ -111,7 +120,7 @@ class _CodecAdam(Adam):
 
 
 @torch.no_grad()
-def _herded(run: Run, expert: nn.Module, label: int) -> Tensor:
+def _herded(run: Run, expert: nn.Module, label: int, hardest: float) -> Tensor:
     """Tiles of the real images that, once coded, best cover their class in the expert's eyes."""
     count, pool = len(run.labels), run.candidates(label)
     kept_back = run.seconds_left() * (1 - HERDING_SHARE) if run.seconds_left() < math.inf else -1
@@ -123,7 +132,7 @@ def _herded(run: Run, expert: nn.Module, label: int) -> Tensor:
         coded = run.enlarge(run.shrink(run.real.take(indices)))
         features.append(embed(expert, coded))
         errors.append(-head(features[-1]).log_softmax(1)[:, label])
-    if (usable := int((1 - HARDEST) * sum(map(len, errors)))) > count:
+    if (usable := int((1 - hardest) * sum(map(len, errors)))) > count:
         easy = torch.cat(errors).argsort(stable=True)[:usable].sort().values
         pool = pool[easy[kernel_herding(torch.cat(features)[easy], count)].cpu()]
     return run.shrink(run.real.take(pool[:count]))
