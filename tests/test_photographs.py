@@ -105,7 +105,7 @@ def test_among_many_classes_each_part_has_a_small_problem_and_every_image_moves(
 
     monkeypatch.setattr(retouch, "problem_of", recorded)
     data, options = patterns(20, 5), {"backbone": backbone, "ipc": 2, **QUIET}
-    made = dctoolkit.compress(data, "retouch", steps=2, **options)
+    made = dctoolkit.compress(data, "retouch", steps=2, lr=0.02, **options)
     start = dctoolkit.compress(data, "herding", **options)
     assert {(len(p.features), len(p.real)) for p in problems} == {(16, 40)}
     assert len(torch.cat([p.starts for p in problems]).unique()) == 40

@@ -37,7 +37,7 @@ EMBEDDING_SHARE = 0.35  # of the time, at most
 LARGEST_PART = 128  # tiles
 CHUNK = 5  # tiles that pass through the backbone together, on a CPU
 MEMORY = 0.7  # of a tile's features, from step to step, which averages over its views
-PLAIN_FROM = 0.7  # of the run
+PLAIN_FROM = 0.65  # of the run
 SIDES = (1, 4 / 7, 6 / 7, 5 / 7)  # of the backbone's own, in turn
 LEAST_CROP = 0.7  # of the side
 
@@ -52,7 +52,7 @@ class Retouch:
     backbone_size: Annotated[int | None, "The side that it sees images at; its own if unset."] = (
         None
     )
-    lr: Annotated[float, "The images' learning rate, on pixels from 0 to 1."] = 0.0015
+    lr: Annotated[float, "The images' learning rate, on pixels from 0 to 1."] = 0.0012
 
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, backbone_size=self.backbone_size)
@@ -115,6 +115,7 @@ class Retouch:
                 found = embed(backbone, images if plain else _crops(images, backbone.side, mirror))
                 mixed = found + memory * (seen[rows] - found.detach())
                 loss = problem.loss(seen.index_copy(0, rows, mixed))
+                loss = loss if plain else loss - problem.clarity(found, rows)
                 (gradient[rows],) = torch.autograd.grad(loss, own)
                 latest[rows], losses[rows] = mixed.detach(), loss.detach()
             change.grad, seen[: len(start)] = step.total(gradient), step.total(latest)
