@@ -67,6 +67,15 @@ def test_an_archive_of_the_folder(folder, tmp_path, kind):
     assert_same(load(shutil.make_archive(tmp_path / "set", kind, folder.parent, "pets")), folder)
 
 
+def test_long_and_accented_names_in_a_tar(tmp_path):
+    files = {
+        f"{name}/{'x' * 120 * i}.{i}.png".replace("/.", "/"): encoded(noise(i))
+        for name in ("thé", "dog")
+        for i in range(2)
+    }
+    assert sorted(load(write_tar(tmp_path / "set.tar", files)).split.keys) == sorted(files)
+
+
 def test_an_archive_with_a_table_and_litter(folder, tmp_path):
     files = {f"set\\images\\{name}": data for _, _, name, data in SAMPLES}
     files["set/labels.csv"] = "\n".join(f"{name[:-4]},{PETS[n]},{s}" for s, n, name, _ in SAMPLES)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from dctoolkit.data.image_files import Content
 from dctoolkit.data.trees import Listing, Tree, files_state, is_litter
@@ -89,9 +89,17 @@ class Archives(Tree):
 
 
 class _Header(tarfile.TarInfo):
-    """Tarfile reads a long name into memory whole, and takes a damaged header for the end."""
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Self:
+        """Pass over a short PAX header that only refines times, which would double a listing's."""
+        ahead = archive.fileobj.peek(1024)[:1024]
+        short = len(ahead) == 1024 and ahead[156:157] == b"x" and ahead[124:132] == b"0" * 8
+        if short and not re.search(rb"path=|size=|GNU\.", ahead[512:]):
+            archive.fileobj.read(1024)
+        return super().fromtarfile(archive)
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """Tarfile would read a name of any length into memory."""
         if self.size < 0 or (self.type in _LONG_HEADERS and self.size > 2**20):
             raise tarfile.ReadError("a member's header is malformed")
         return super()._proc_member(archive)  # type: ignore[misc]
@@ -142,7 +150,7 @@ def _list(archive: Any, number: int) -> Iterator[tuple[str, _Member | None]]:
             links[name] = posixpath.normpath(posixpath.join(start, header.linkname))
         else:
             yield name if header.isdir() else "", None
-    archive.fileobj.seek(archive.offset)
+    archive.fileobj.seek(archive.offset)  # tarfile takes a damaged header for the end
     if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("it breaks off")
     for name, target in links.items():

@@ -43,6 +43,7 @@ class Decoded:
     pixels: Tensor
     """One row for each file that could be read."""
     digest: str
+    copies: dict[int, int]
     failures: dict[int, str]
     rules: PixelRules
     disk_bytes: int
@@ -57,7 +58,7 @@ def decode_once(
     does not fill the disk.
     """
     state, disk_bytes = store.state(keys)
-    entry = cache_entry("decoded", owner, size, request.rules or VERSION)
+    entry = cache_entry("decoded", size, owner, request.rules or VERSION)
     index, data = entry.with_suffix(".json"), entry.with_suffix(".bytes")
     with FileLock(entry.with_suffix(".lock")):
         record = json.loads(index.read_text()) if index.exists() and data.exists() else {}
@@ -71,6 +72,7 @@ def decode_once(
     return Decoded(
         pixels=flat.view(-1, record["channels"], *size),
         digest=record["digest"],
+        copies=dict(record["copies"]),
         failures=dict(record["failures"]),
         rules=PixelRules(**record["rules"] | {"levels": tuple(record["rules"]["levels"])}),
         disk_bytes=record["file_bytes"],
@@ -123,11 +125,26 @@ def _decode(
     channels = 1 if grey else 3
     if grey or failures:
         _compact(data, [row for row in range(len(keys)) if row not in failures], plane, channels)
-    with data.open("r+b") as file:
-        os.fsync(file.fileno())
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest, copies = _digest(data, channels * plane)
     found = {"failures": sorted(failures.items()), "rules": asdict(rules), "file_bytes": read}
-    return {"bytes": data.stat().st_size, "channels": channels, "digest": digest} | found
+    return {
+        "bytes": data.stat().st_size,
+        "channels": channels,
+        "digest": digest,
+        "copies": copies,
+    } | found
+
+
+def _digest(data: Path, image_bytes: int) -> tuple[str, list[tuple[int, int]]]:
+    """The file's digest, and each row that repeats an earlier one, with that one."""
+    whole, first, copies = hashlib.sha256(), dict[int, int](), []
+    with data.open("r+b", buffering=2**20) as file:
+        os.fsync(file.fileno())
+        for row, image in enumerate(iter(lambda: file.read(image_bytes), b"")):
+            whole.update(image)
+            if (original := first.setdefault(hash(image), row)) != row:
+                copies.append((row, original))
+    return whole.hexdigest(), copies
 
 
 def _chunks(files: Iterator[tuple[int, Content]], step: int) -> Iterator[list[tuple[int, Content]]]:

@@ -72,6 +72,7 @@ def file_reader(
             named=found.named,
             rules=decoded.rules,
             digest=decoded.digest,
+            copies=decoded.copies,
             skipped=tuple(failed),
             keys=[entries[index].name for index in kept],
             disk_bytes=decoded.disk_bytes,

@@ -24,8 +24,7 @@ def cut(split: Split, holdout: float) -> TrainingData:
     rows, channels = torch.arange(len(split.labels)), split.pixels.shape[1]
     held = torch.zeros(len(rows), dtype=torch.bool)
     if holdout:
-        original = first_copies((split.pixels, rows)) if split.rules.version > 1 else rows
-        held = _choose(split.labels, original, holdout)
+        held = _choose(split.labels, _originals(split), holdout)
     everything = Images(
         pixels=split.pixels,
         rows=rows,
@@ -47,6 +46,15 @@ def divide(images: Images, share: float) -> tuple[Images, Images]:
     """The images to keep, and a share of each class held out from them as `cut` holds it out."""
     held = _choose(images.labels, first_copies((images.pixels.cpu(), images.rows)), share)
     return images.subset((~held).nonzero()[:, 0]), images.subset(held.nonzero()[:, 0])
+
+
+def _originals(split: Split) -> Tensor:
+    rows = torch.arange(len(split.labels))
+    if split.rules.version == 1:  # it drew copies like any other images
+        return rows
+    if split.copies is None:
+        return first_copies((split.pixels, rows))
+    return torch.tensor([split.copies.get(row, row) for row in rows.tolist()])
 
 
 def _choose(labels: Tensor, original: Tensor, holdout: float) -> Tensor:

@@ -1,6 +1,6 @@
 """What every reader is asked for, and what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -56,6 +56,8 @@ class Split:
     rules: PixelRules = field(default_factory=PixelRules)
     digest: str | None = None
     """Of the pixels, where a cache already knows it."""
+    copies: Mapping[int, int] | None = None
+    """Likewise: the first row that equals each repeated one. It saves touching every image."""
     skipped: tuple[str, ...] = ()
     keys: Sequence[str] | None = None
     """Each image's file name within the source. With None, its position names it."""
