@@ -96,7 +96,7 @@ def main(
     results.once("condensing", partial(condense, data, file))
     made = dctoolkit.load(file)
     found = dctoolkit.held_out(made, data)
-    real, validation = found.real, found.test
+    real, validation = found.real, found.validation
     assert real
     test = find_references(made, None, data, False, Request()).test
     space = ConvNetSpace(made.shape, len(made.classes), widths=WIDTHS)

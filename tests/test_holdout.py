@@ -62,7 +62,7 @@ def test_held_out_images_are_listed_by_name(tmp_path, cli):
     made = pick(root, ipc=8, holdout=0.2)
     names = dctoolkit.held_out_names(made)
     unseen = {noise((name[:3], int(name[4]))).transpose(2, 0, 1).tobytes() for name in names}
-    assert unseen == contents(dctoolkit.held_out(made).test)
+    assert unseen == contents(dctoolkit.held_out(made).validation)
     assert len(unseen - {image.numpy().tobytes() for image in made.images}) == 4
     made.save("small")
     assert cli("held-out", "small", "--train", root.rename("moved")).stdout.split() == names

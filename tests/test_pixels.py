@@ -93,7 +93,7 @@ def test_other_data_is_read_on_the_scale_that_a_set_records():
         return [(Image.fromarray((16 * x).astype("u2")), n) for n, x in enumerate(images)]
 
     made = pick(items(RAMP, RAMP.T), ipc=1)
-    other = held_out(made, items(RAMP // 4)).test
+    other = held_out(made, items(RAMP // 4)).validation
     assert (made.images.max(), other.pixels.max()) == (254, 63)
 
 

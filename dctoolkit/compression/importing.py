@@ -124,7 +124,7 @@ def import_set(
     order = classes.argsort(stable=True)
     pixels, origin = space.quantise(space.from_source(plain)), None if source.location else data
     # Every tile of a packed image has that image's label.
-    rows = order.repeat_interleave(factor**2)
+    rows = order.repeat_interleave(Tiles(factor).tiles)
     labeller = HardLabels() if soft is None else LearnedLabels(probabilities=soft[rows])
     return CondensedSet(
         images=pixels[order],

@@ -64,7 +64,7 @@ def accuracy(network: nn.Module, images: Images) -> float:
         images: Real images, such as `held_out` gives.
 
     Example:
-        >>> dctoolkit.accuracy(network, dctoolkit.held_out(small, validation_dataset).test)
+        >>> dctoolkit.accuracy(network, dctoolkit.held_out(small, validation_dataset).validation)
     """
     images = replace(images, device=next(network.parameters()).device)
     return 100 * int(trainer.correct_by_class(network.eval(), images).sum()) / len(images)

@@ -2,13 +2,14 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 
 from dctoolkit.data.copies import found_in
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.sources import Data, open_source
 from dctoolkit.data.split import Request
 from dctoolkit.errors import DataError, DCToolkitWarning
-from dctoolkit.evaluation.references import HELD_OUT, References, references
+from dctoolkit.evaluation.references import references
 from dctoolkit.evaluation.source import Training, find_training, reading_like, size_read
 from dctoolkit.images.store import Images
 from dctoolkit.sets.condensed import CondensedSet
@@ -17,10 +18,17 @@ from dctoolkit.utils.seeding import private_state
 _COPIES = 0.1  # of the validation images; real data sets repeat a few images by accident
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    validation: Images
+    real: Images | None
+    """What the method saw, or None if it cannot be found."""
+
+
 def held_out(
     condensed: CondensedSet, validation: Data | None = None, *, train: Data | None = None
-) -> References:
-    """Validation images as `.test`, and what the method saw as `.real` if it can be found.
+) -> HeldOut:
+    """Validation images, and the real images that the method saw.
 
     With no `validation`, or with the source itself, they are the share that `compress` held out.
     Other data gives its training split, and is refused if it repeats the source's training or test
@@ -34,8 +42,8 @@ def held_out(
                 train, validation = validation, None
         if validation is None:
             found = _with_holdout(condensed, train, options)
-            share = HELD_OUT.format(record.name)
-            return references(condensed, found, found.source, found.validation_at, share)
+            unseen = references(condensed, found, found.source, found.validation_at, record.name)
+            return HeldOut(unseen.test, unseen.real)
 
         training = find_training(condensed, train, request, options)
         given, size = open_source(validation), size_read(condensed)
@@ -50,7 +58,8 @@ def held_out(
             if test := training.source.test:
                 test_at = reading_like(condensed, training.source, test, request)
                 _refuse_copies(images_at(size), test_at(size), "are test images")
-        return references(condensed, training, given, images_at, given.name)
+        unseen = references(condensed, training, given, images_at, given.name)
+        return HeldOut(unseen.test, unseen.real)
 
 
 def held_out_names(

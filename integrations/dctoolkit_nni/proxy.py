@@ -71,7 +71,7 @@ class Proxy:
                 )
         condensed = dctoolkit.load(file)
         found = dctoolkit.held_out(condensed, validation, train=train)
-        return cls(condensed=condensed, validation=found.test, real=found.real)
+        return cls(condensed=condensed, validation=found.validation, real=found.real)
 
     def real_images(self) -> Images:
         if self.real is None:
