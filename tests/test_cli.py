@@ -68,7 +68,16 @@ def test_bad_input_gets_one_line_and_touches_nothing(cli, tmp_path, command, cau
     result = cli(*command.split())
     assert result.exit_code != 0
     assert not result.stdout
-    notes = ("No data given", "digits: ", "Time budget", "Method: ", "Classes: ", "Augmenting")
+    notes = (
+        "No data given",
+        "digits: ",
+        "Time budget",
+        "Method: ",
+        "Classes: ",
+        "Test images: ",
+        "Source images: ",
+        "Augmenting",
+    )
     (line,) = [line for line in result.stderr.splitlines() if not line.startswith(notes)]
     assert line.startswith("Error: ")
     assert cause in line
