@@ -33,6 +33,7 @@ from dctoolkit_methods.retouch import pyramid
 from dctoolkit_methods.retouch.problem import problem_of
 
 STEPS = 600
+LR, CODED_LR = 0.0012, 0.004  # a codec rounds small changes away
 EMBEDDING_SHARE = 0.35  # of the time, at most
 LARGEST_PART = 128  # tiles
 CHUNK = 5  # tiles that pass through the backbone together, on a CPU
@@ -52,7 +53,7 @@ class Retouch:
     backbone_size: Annotated[int | None, "The side that it sees images at; its own if unset."] = (
         None
     )
-    lr: Annotated[float, "The images' learning rate, on pixels from 0 to 1."] = 0.0012
+    lr: Annotated[float | None, "The images' learning rate, on pixels from 0 to 1."] = None
 
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, backbone_size=self.backbone_size)
@@ -67,12 +68,13 @@ class Retouch:
 
     def image_bytes(self, task: Task, class_bytes: float) -> float:
         """A backbone gains more from a few sharp images than from many blurred ones."""
-        return max(1500.0, class_bytes / 20)
+        return max(2800.0, class_bytes / 20)
 
     def resolve(self, task: Task) -> Self:
         backbone = load_backbone(self.backbone)
         backbone = backbone.at(self.backbone_size or backbone.side)
-        return replace(self, backbone=backbone, backbone_size=backbone.side)
+        lr = self.lr or (CODED_LR if task.bytes else LR)
+        return replace(self, backbone=backbone, backbone_size=backbone.side, lr=lr)
 
     def default_time(self, task: Task) -> float:
         """Under five minutes with the reading, up to 200 images; then it grows with their root."""
@@ -94,7 +96,7 @@ class Retouch:
         start = run.shrink(run.warm_started(run.real.take(problem.starts)))
         change, seen = pyramid.blank(start), problem.features
         optimiser = torch.optim.Adam([change], betas=(0.5, 0.95), eps=1e-12, fused=True)
-        lr = self.lr * (space.high[0] - space.low[0]) / statistics.fmean(space.std)
+        lr = (self.lr or LR) * (space.high[0] - space.low[0]) / statistics.fmean(space.std)
         count = -(-len(start) // (CHUNK if run.device.type == "cpu" else 10 * CHUNK))
         chunks = [torch.arange(i, len(start), count, device=run.device) for i in range(count)]
         mirror = "flip" in run.augmentation.families
