@@ -183,6 +183,7 @@ def _pretend_clock() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch("time.monotonic", side_effect=lambda: now))
         stack.enter_context(mock.patch.object(Images, "take", ticking(take)))
+        stack.enter_context(mock.patch.object(steps, "Step", ticking(steps.Step)))
         stack.enter_context(register_optimizer_step_post_hook(tick))
         yield
 
