@@ -1,6 +1,6 @@
 """Accuracy against wall-clock time and peak memory: `python -m benchmarks.accuracy DATA`.
 
-DATA holds `cifar10/`, `fashion-mnist/` and `tiny-imagenet-10/`. Each run is a whole command with a
+DATA holds `cifar10/`, `cifar100/` and `fashion-mnist/`. Each run is a whole command with a
 cold cache. What `results/accuracy.json` already has is not measured again.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import dctoolkit
-from benchmarks.figure import draw_controls, draw_speed
+from benchmarks.figure import draw_speed
 from benchmarks.harness import HERE, Results, run_python
 from benchmarks.plan import PLAN, Entry, Trial
 
@@ -34,14 +34,12 @@ def evaluate(trial: Trial, source: Path, file: Path) -> dict[str, Any]:
         file,
         train=source,
         protocol=trial.protocol,
-        model=trial.models,
         seeds=trial.seeds,
-        control=trial.control,
+        control=False,
         whole=False,
     )
-    figures = {"accuracy": result.accuracy, "control": result.control}
-    values = {k: [round(x, 2) for x in v.values] for k, v in figures.items() if v is not None}
-    return values | {"seconds": round(time.monotonic() - began)}
+    values = [round(x, 2) for x in result.accuracy.values]
+    return {"accuracy": values, "seconds": round(time.monotonic() - began)}
 
 
 @click.command()
@@ -51,7 +49,7 @@ def main(data: Path, only: str) -> None:
     results = Results("accuracy")
     for entry in PLAN:
         file = HERE / "sets" / f"{entry.key.replace(' ', '_')}.safetensors"
-        keys = {f"{entry.key} | {trial.key}": trial for trial in entry.trials}
+        keys = {f"{entry.key} | {trial.protocol}": trial for trial in entry.trials}
         wanted = [key for key in keys if re.search(only, key) and key not in results.rows]
         if wanted and not file.exists():  # scores must belong to the run that was timed
             results.forget({entry.key, *keys}.__contains__)
@@ -61,7 +59,6 @@ def main(data: Path, only: str) -> None:
         for key in wanted:
             results.once(key, partial(evaluate, keys[key], data / entry.data, file))
     draw_speed(results.rows, HERE.parent / "docs" / "accuracy.png")
-    draw_controls(results.rows, HERE.parent / "docs" / "controls.png")
 
 
 if __name__ == "__main__":

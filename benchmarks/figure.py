@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.plan import PLAN, QUICK, SETS
+from benchmarks.plan import PLAN, SETS
 
 TITLES = {"cifar10": "CIFAR-10", "fashion-mnist": "Fashion-MNIST"}
 COLOURS = {
@@ -40,9 +40,9 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
             axes.text(1, accuracy, label, transform=place, ha="right", va="bottom", **_GREY)
         for entry in PLAN:
             scores = rows.get(f"{entry.key} | {'paper-dc' if entry.method == 'dc' else 'paper'}")
-            if scores and (entry.data, entry.ipc) == (data, 10) and entry.minutes:
+            if scores and (entry.data, entry.ipc) == (data, 10):
                 point = rows[entry.key]["seconds"] / 60, fmean(scores["accuracy"])
-                colour, name = COLOURS[entry.method], entry.name
+                colour, name = COLOURS[entry.method], entry.method
                 axes.scatter(*point, color=colour, s=60)
                 # The late runs lie one over another, so their labels go beside them.
                 gap, where = (" ", _BESIDE) if entry.minutes > 10 else ("\n", _ABOVE)
@@ -52,37 +52,6 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
         axes.margins(y=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path)
-
-
-def draw_controls(rows: dict[str, Any], path: Path) -> None:
-    """A line for each run by the quick protocol, from its control to its score."""
-    figure = Figure(figsize=(9, 3.2), dpi=110, layout="constrained")
-    for axes, data in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
-        entries = [e for e in PLAN if e.data == data and QUICK in e.trials]
-        entries = [e for e in entries if f"{e.key} | quick" in rows]
-        entries.sort(key=lambda entry: fmean(rows[f"{entry.key} | quick"]["accuracy"]))
-        for place, entry in enumerate(entries):
-            scores = rows[f"{entry.key} | quick"]
-            ours, control = fmean(scores["accuracy"]), fmean(scores["control"])
-            axes.plot([control, ours], [place, place], color="#d4d4d8", lw=3, zorder=1)
-            axes.scatter(control, place, color="#71717a", s=28)
-            axes.scatter(ours, place, color=COLOURS[entry.method], s=60)
-            text = {"textcoords": "offset points", "va": "center", "fontsize": 9}
-            side = 8 if ours >= control else -8
-            align = ("left", "right") if side > 0 else ("right", "left")
-            axes.annotate(
-                f"{ours:.1f}", (ours, place), (side, 0), ha=align[0], weight="bold", **text
-            )
-            axes.annotate(
-                f"{control:.1f}", (control, place), (-side, 0), ha=align[1], color="#71717a", **text
-            )
-        names = [f"{e.name}, {e.minutes} min" for e in entries]
-        axes.set_yticks(range(len(entries)), names)
-        axes.set(title=TITLES[data], xlabel="Test accuracy (%); grey is the random control")
-        axes.margins(x=0.15, y=0.15)
-        axes.tick_params(left=False)
-        axes.spines[["top", "right", "left"]].set_visible(False)
     figure.savefig(path)
 
 
