@@ -77,7 +77,7 @@ def files(tmp_path_factory):
         tmp_path_factory.mktemp("sets"),
         {"ipc": 3, "steps": 2, "holdout": 0.2, "augment": "none"},
     )
-    soft = dctoolkit.compress("digits", "sre2l", teacher_epochs=4, **options)
+    soft = dctoolkit.compress("digits", "sre2l", teacher="smallnet", teacher_epochs=4, **options)
     sets = {"plain": soft.with_hard_labels(), "soft": soft, "stored": dctoolkit.relabel(soft, 5)}
     sets["packed"] = dctoolkit.compress("digits", "dm", factor=2, **options)
     sets["coded"] = sets["plain"].within(2900)

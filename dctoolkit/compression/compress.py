@@ -63,7 +63,6 @@ def compress(
     if outline and data is not None:
         name = registry.name_of_method(type(chosen))
         raise OptionError(f"with these options {name} runs with no data; give it none")
-    source = named_source(EMBEDDED) if data is None else open_source(data, reading)
     target = torchrun.own_device(device) if distributed else choose_device(device)
     file = None if output is None else Path(output).expanduser()
     folder = Path(checkpoint) if checkpoint else file and unfinished(file)
@@ -77,6 +76,7 @@ def compress(
         private_state(target),
     ):
         reseed(target, settings.seed, "reading")
+        source = named_source(EMBEDDED) if data is None else open_source(data, reading)
         if data is None and not outline:
             display.note(f"No data given, so using the embedded '{EMBEDDED}' set.")
         if method is None:

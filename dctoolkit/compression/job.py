@@ -102,6 +102,8 @@ class Job:
                 checkpoint.finish_part(name, results[number])
             overrun += time.monotonic() - deadline if deadline else 0
             left -= len(part)
+        if together.is_rank_zero:
+            checkpoint.save()
         for theirs in reversed(self.workers.gather(results)):
             results |= theirs
         done = [

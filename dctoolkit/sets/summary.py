@@ -13,7 +13,16 @@ _STORAGE = (
     *("teacher", "stored_labels", "learned_labels", "student"),
 )
 # Earlier formats lack these.
-_LATER = ("real_normalisation", "bytes", "time", "fixed_steps", "backbone", "chosen")
+_LATER = (
+    "real_normalisation",
+    "bytes",
+    "time",
+    "fixed_steps",
+    "backbone",
+    "chosen",
+    "keep",
+    "kept",
+)
 
 
 def summary(path: Path) -> dict[str, Any]:
