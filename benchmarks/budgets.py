@@ -21,7 +21,7 @@ import dctoolkit
 from benchmarks.harness import Results
 
 DATA = {"10": (10, 500, 32), "100": (100, 100, 32), "1000": (1000, 50, 32), "224px": (10, 60, 224)}
-METHODS = ("mosaic", "dm", "dsa", "dc", "sre2l")
+METHODS = ("mosaic", "dm", "dsa", "dc", "sre2l", "etch", "retouch")
 
 
 def generate(file: Path, classes: int, each: int, side: int) -> None:
