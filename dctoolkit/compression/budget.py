@@ -24,6 +24,7 @@ LEAST_STEPS = 3
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**17, 2**23
 _PARTS_SHARE = 0.7  # the rest is the least that a teacher or an expert gets
 _MARGIN = 1.6  # on a suggested time, for a machine whose speed varies
+_FEWEST, _LONG = 20, 6.0  # fewer images are timed, down to 20, if their steps would take 6 seconds
 _REPEATS, _BRIEF = 3, 0.1  # a timing under a tenth of a second is noisy, and cheap to repeat
 
 
@@ -69,14 +70,18 @@ def rehearse(job: Job, workers: int) -> Cost:
         prepared, _ = trial.prepare()
         fixed = time.monotonic() - began + labelling_seconds(prepared, job.task, job.real.device)
         try:
-            timings = [_time_part(trial, sample[:2], prepared)]  # imports and kernels load here
-            while len(timings) < 2 or (len(timings) <= _REPEATS and timings[-1][0] < _BRIEF):
+            _time_part(trial, sample[:2], prepared)  # imports and kernels load here
+            if len(sample) > _FEWEST and job.real.device.type == "cpu":
+                each = _time_part(trial, sample[:2], prepared)[0] / 2
+                sample = sample[: max(_FEWEST, int(_LONG / max(each, 1e-6)))]
+            timings = [_time_part(trial, sample, prepared)]
+            while len(timings) < _REPEATS and timings[-1][0] < _BRIEF:
                 timings.append(_time_part(trial, sample, prepared))
         except DCToolkitError:
             raise
         except Exception:  # a method need not run on less than a whole part; its run will tell
             return Cost()
-    seconds, shares = min(timings[1:])
+    seconds, shares = min(timings)
     divides = len(job.parts) > 1 or shares
     if len(job.parts) > 1:
         images = min(len(job.task.labels), math.ceil(len(job.parts) / workers) * len(largest))
