@@ -41,6 +41,14 @@ def test_a_few_trials_close_in_on_the_answer(answer, gain):
     assert answer <= min(p.size for p in tried if p.sure >= 0.95) <= max(answer, 1.25 * answer)
 
 
+def test_a_curve_that_is_flatter_than_random_images_is_not_crept_along():
+    random = [Point(4**power, share, share) for power, share in enumerate((0.4, 0.7, 0.9, 0.99))]
+    tried = [Point(1, 0.94, 0.93)]
+    for _ in range(3):
+        tried.append(Point(next_size(tried, random, 0.95, 5000, last=False), 0.95, 0.94))
+    assert [point.size for point in tried] == [1, 2, 5, 17]
+
+
 def test_the_set_keeps_its_share_of_images_that_the_search_never_saw(cli, monkeypatch):
     seen, init = [], Examiner.__init__
     monkeypatch.setattr(Examiner, "__init__", lambda s, *a, **k: seen.extend(a) or init(s, *a, **k))

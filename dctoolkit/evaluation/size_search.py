@@ -43,9 +43,9 @@ def next_size(
         return None
     # A set is worth some number of random images, and must grow as they would have to.
     needed, worth = _random_size(random, share), _random_size(random, short.sure)
-    growth = np.clip(
-        needed / worth * (_LAST_MARGIN if last else _MARGIN), _LEAST_GROWTH, _MOST_GROWTH
-    )
+    predicted = needed / worth * (_LAST_MARGIN if last else _MARGIN)
+    # A method's curve may be much flatter than theirs, so each miss makes the next step bolder.
+    growth = min(max(predicted, _LEAST_GROWTH ** len(tried)), _MOST_GROWTH)
     return min(largest, math.ceil(short.size * growth))
 
 
