@@ -32,7 +32,7 @@ def evaluate(trial: Trial, source: Path, file: Path) -> dict[str, Any]:
     began = time.monotonic()
     result = dctoolkit.evaluate(
         file,
-        train=source,
+        source / "test" if (source / "test").exists() else source,
         protocol=trial.protocol,
         seeds=trial.seeds,
         control=False,

@@ -47,7 +47,6 @@ PLAN = [
     ),
     Entry("cifar10", 307_200, 1, ("fixed",)),
     Entry("cifar10", 30_720, 5),
-    Entry("cifar10", 100_000, 5),
     Entry("fashion-mnist", 78_400, 5),
     Entry("clothing", 100_000, 5, ("probe",)),
     Entry("trashnet", 60_000, 5, ("probe",)),

@@ -24,7 +24,6 @@ RUNS = {
     "ipc 1": ("--ipc=1",),
     "ipc 10": ("--ipc=10",),
     "herding": ("--ipc=10", "--method=herding"),
-    "10 kB a class": ("--bytes={bytes}",),
 }
 JUDGES: dict[str, dict[str, Any]] = {
     "probe": {"protocol": "probe", "whole": True},
@@ -45,9 +44,7 @@ def make(data: Path, run: str) -> dict[str, Any]:
     file, cache = file_of(data, run), file_of(data, "cache").with_suffix("")
     shutil.rmtree(cache, ignore_errors=True)
     cache.mkdir(parents=True)
-    budget = 10_000 * len(list((data / "train").iterdir()))
-    flags = [flag.format(bytes=budget) for flag in RUNS[run]]
-    command = ["-m", "dctoolkit", "compress", data, *flags, "-o", file, "--force", "--restart"]
+    command = ["-m", "dctoolkit", "compress", data, *RUNS[run], "-o", file, "--force", "--restart"]
     cost = run_python(command, DCTOOLKIT_CACHE=str(cache))
     made = dctoolkit.load(file)
     return cost | {"images": len(made), "steps": made.metadata.steps, "bytes": file.stat().st_size}

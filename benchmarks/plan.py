@@ -19,7 +19,7 @@ PAPER_DC = Trial("paper-dc", 2)  # as DC's own table was scored
 class Entry:
     data: str
     method: str
-    minutes: int
+    minutes: float
     trials: tuple[Trial, ...]
     ipc: int = 10
 
@@ -35,8 +35,9 @@ class Entry:
 PLAN = [
     *(Entry(d, "mosaic", 10, (PAPER,)) for d in SETS),
     *(Entry(d, "dm", 2, (PAPER,)) for d in SETS),
+    Entry("cifar10", "dm", 0.75, (PAPER,)),
     *(Entry(d, "dsa", 15, (PAPER,)) for d in SETS),
-    Entry("cifar10", "dc", 5, (PAPER_DC,)),
+    Entry("cifar10", "dc", 15, (PAPER_DC,)),
     Entry("fashion-mnist", "dc", 2, (PAPER_DC,)),
     *(Entry(d, "dm", 2, (PAPER,), ipc=1) for d in SETS),
     *(Entry(d, "dsa", 2, (Trial("paper", 5),), ipc=1) for d in SETS),
