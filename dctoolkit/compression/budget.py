@@ -23,7 +23,7 @@ LEAST_STEPS = 3
 # Of the images that are timed: 128 of 32 px, or enough to fill an accelerator.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**17, 2**23
 _PARTS_SHARE = 0.7  # the rest is the least that a teacher or an expert gets
-_MARGIN = 1.6  # on a suggested time, for a machine whose speed varies
+_MARGIN = 2.0  # on a suggested time, for a machine whose speed varies with its other work
 _FEWEST, _LONG = 20, 6.0  # fewer images are timed, down to 20, if their steps would take 6 seconds
 _REPEATS, _BRIEF = 3, 0.1  # a timing under a tenth of a second is noisy, and cheap to repeat
 
