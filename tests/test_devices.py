@@ -1,7 +1,5 @@
 """The accelerator path. Only the first test needs no accelerator."""
 
-import copy
-
 import pytest
 import torch
 from helpers import BRIEF, METHODS, read
@@ -13,11 +11,9 @@ from dctoolkit.data.holdout import cut
 from dctoolkit.method.registry import load_method
 from dctoolkit.runtime import steps
 from dctoolkit.training import trainer
-from dctoolkit_methods.follower import Follower
 
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 ACCELERATORS = [
-    pytest.param("cuda", marks=NEEDS_CUDA),
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
     pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")),
 ]
 
@@ -56,18 +52,3 @@ def test_a_budget_in_bytes_holds_on_an_accelerator(device):
     made = dctoolkit.compress("digits", bytes=8000, steps=20, device=device, **BRIEF["etch"])
     assert 0.95 * 8000 <= made.file_size <= 8000
     assert dctoolkit.evaluate(made, seeds=1, device=device).accuracy.mean > 80
-
-
-@NEEDS_CUDA
-def test_a_replayed_graph_trains_the_network_as_plain_steps_do():
-    first = dctoolkit.build_network("convnet:width=16", (3, 16, 16), 4).cuda()
-    batches = [(torch.randn(8, 3, 16, 16).cuda(), torch.randint(4, (8,)).cuda()) for _ in range(6)]
-
-    def moved(graphed):
-        follower = Follower(copy.deepcopy(first), 0.01, 0.5, graphed)
-        for batch in batches:
-            follower.descend(None, *batch)
-        pairs = zip(follower.weights, first.parameters(), strict=True)
-        return torch.cat([(a - b).detach().flatten() for a, b in pairs])
-
-    assert (moved(True) - moved(False)).norm() < 0.05 * moved(False).norm()

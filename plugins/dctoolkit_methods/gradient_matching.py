@@ -108,8 +108,7 @@ class GradientMatching(Matching):
         targets = torch.searchsorted(classes, run.labels)
         build = partial(run.network, self.network, classes=max(2, len(classes)))
         network = build()
-        graphed = self.in_convnet and run.device.type == "cuda"
-        follower = Follower(network, self.network_lr, self.network_momentum, graphed)
+        follower = Follower(network, self.network_lr, self.network_momentum)
         sample = run.real.sampler(list(run.classes), 16) if has_batch_norm(network) else None
 
         def distance(step: Step, group: Group, synthetic: Tensor) -> Tensor:

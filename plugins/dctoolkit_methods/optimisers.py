@@ -1,7 +1,7 @@
 """Adam and SGD for tensors that all get a gradient in every step.
 
 torch's own take over a second to import torch.compile's machinery, and a twentieth of a narrow
-network's step to prepare. These also keep their state in place, as a CUDA graph needs.
+network's step to prepare.
 """
 
 from collections.abc import Iterable, Sequence
