@@ -29,8 +29,8 @@ JUDGES: dict[str, dict[str, Any]] = {
     "probe": {"protocol": "probe", "whole": True},
     "ResNet-50": {"protocol": "probe", "model": "timm/resnet50.a1_in1k"},
     "ViT": {"protocol": "probe", "model": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"},
-    "finetune": {"protocol": "finetune"},
-    "ConvNet": {"protocol": "quick"},
+    "finetune": {"protocol": "finetune", "seeds": 2},
+    "ConvNet": {"protocol": "quick", "seeds": 2},
 }
 _THUMBNAIL, _CAPTION = 144, 24
 
