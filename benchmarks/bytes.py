@@ -113,7 +113,7 @@ def draw(rows: dict[str, Any], path: Path) -> None:
     for name, points in PUBLISHED.items():
         axes.plot(list(points), list(points.values()), "x--", lw=1, label=f"{name} (published)")
     axes.set(xscale="log", xlabel="Bytes", ylabel="CIFAR-10 test accuracy (%)")
-    axes.legend(frameon=False, fontsize=8)
+    axes.legend(frameon=False, fontsize=8, loc="lower right")
     figure.savefig(path)
 
 
