@@ -5,7 +5,6 @@ cold cache. What `results/accuracy.json` already has is not measured again.
 """
 
 import re
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -15,15 +14,12 @@ import click
 
 import dctoolkit
 from benchmarks.figure import draw_speed
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, compress_cold, testing_data
 from benchmarks.plan import PLAN, Entry, Trial
 
 
 def compress(entry: Entry, data: Path, file: Path) -> dict[str, Any]:
-    file.parent.mkdir(exist_ok=True)
-    command = ["-m", "dctoolkit", "compress", data / entry.data, *entry.flags, "-o", file]
-    with tempfile.TemporaryDirectory() as cache:
-        cost = run_python([*command, "--force", "--restart"], DCTOOLKIT_CACHE=cache)
+    cost = compress_cold(data / entry.data, file, *entry.flags)
     made = dctoolkit.load(file)
     return cost | {"steps": made.metadata.steps, "bytes": sum(made.nbytes.values())}
 
@@ -32,7 +28,7 @@ def evaluate(trial: Trial, source: Path, file: Path) -> dict[str, Any]:
     began = time.monotonic()
     result = dctoolkit.evaluate(
         file,
-        source / "test" if (source / "test").exists() else source,
+        testing_data(source),
         protocol=trial.protocol,
         seeds=trial.seeds,
         control=False,

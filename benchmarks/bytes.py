@@ -7,7 +7,6 @@ What `results/bytes.json` already has is not measured again.
 """
 
 import re
-import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +17,7 @@ import torch
 from matplotlib.figure import Figure
 
 import dctoolkit
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, compress_cold, testing_data
 from dctoolkit.codecs.control import draw_control
 from dctoolkit.codecs.decoders import decoded
 from dctoolkit.data.load import load_real
@@ -59,11 +58,8 @@ PUBLISHED = {
 
 
 def compress(entry: Entry, data: Path, file: Path) -> dict[str, Any]:
-    file.parent.mkdir(exist_ok=True)
-    command = ["-m", "dctoolkit", "compress", data / entry.data, "-o", file, "--force", "--restart"]
     budgets = [f"--bytes={entry.bytes}", f"--time={entry.minutes}m"]
-    with tempfile.TemporaryDirectory() as cache:
-        cost = run_python([*command, *budgets], DCTOOLKIT_CACHE=cache)
+    cost = compress_cold(data / entry.data, file, *budgets)
     made = dctoolkit.load(file)
     how = {"method": made.metadata.method, "steps": made.metadata.steps}
     return cost | how | {"images": len(made), "bytes": file.stat().st_size}
@@ -85,9 +81,8 @@ def score(trial: str, source: Path, file: Path) -> dict[str, Any]:
     if protocol == "probe":
         result = dctoolkit.evaluate(file, train=source, protocol=protocol, whole=True)
     else:
-        test = source / "test" if (source / "test").exists() else source
         result = dctoolkit.evaluate(
-            file, test, protocol=protocol, model=models, seeds=1, control=False
+            file, testing_data(source), protocol=protocol, model=models, seeds=1, control=False
         )
     figures = {
         "accuracy": result.accuracy,

@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
@@ -34,6 +35,19 @@ def run_python(
         "seconds": round(time.monotonic() - began, 1),
         "peak_mb": round(usage.ru_maxrss * 1.024e-3),
     }
+
+
+def compress_cold(data: Path, file: Path, *flags: str) -> dict[str, float]:
+    """The cost of one whole `compress` command, with an empty cache."""
+    file.parent.mkdir(exist_ok=True)
+    command = ["-m", "dctoolkit", "compress", data, *flags, "-o", file, "--force", "--restart"]
+    with tempfile.TemporaryDirectory() as cache:
+        return run_python(command, DCTOOLKIT_CACHE=cache)
+
+
+def testing_data(source: Path) -> Path:
+    """Its test folder, so that scoring needs no training images; IDX files have none."""
+    return source / "test" if (source / "test").exists() else source
 
 
 def hardware() -> str:

@@ -5,7 +5,6 @@ random subsets of three times as many images.
 """
 
 import re
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,13 @@ from typing import Any
 import click
 
 import dctoolkit
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, compress_cold
 
 SHARES = {"clothing": "95%", "trashnet": "95%", "fashion-mnist": "90%"}
 
 
 def make(data: Path, file: Path) -> dict[str, Any]:
-    file.parent.mkdir(exist_ok=True)
-    command = ["-m", "dctoolkit", "compress", data, f"--keep={SHARES[data.name]}", "-o", file]
-    with tempfile.TemporaryDirectory() as cache:
-        cost = run_python([*command, "--force", "--restart"], DCTOOLKIT_CACHE=cache)
+    cost = compress_cold(data, file, f"--keep={SHARES[data.name]}")
     made = dctoolkit.load(file).metadata
     return cost | {"ipc": made.ipc, "bytes": file.stat().st_size, "kept on held-out": made.kept}
 
