@@ -1,5 +1,6 @@
 import atexit
 import os
+import random
 import shutil
 import socket
 import tempfile
@@ -70,7 +71,9 @@ def no_sockets(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    """Avalanche and NNI also draw from Python's and NumPy's global streams."""
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
 
 
 @pytest.fixture
@@ -96,12 +99,12 @@ def make_folder(tmp_path):
     """Write class folders of noise. Every pixel of class number n lies in 40n to 40n + 30."""
 
     def make(name, counts, size=(8, 8), seed=0):
-        random = np.random.default_rng(seed)
+        noise = np.random.default_rng(seed)
         for number, (label, count) in enumerate(counts.items()):
             folder = tmp_path / name / label
             folder.mkdir(parents=True)
             for index in range(count):
-                pixels = random.integers(0, 31, (*size, 3)) + 40 * (number % 6)
+                pixels = noise.integers(0, 31, (*size, 3)) + 40 * (number % 6)
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png")
         return tmp_path / name
 

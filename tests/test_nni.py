@@ -107,6 +107,18 @@ def test_the_evaluator_drops_into_a_users_experiment(files, kind):
     assert [model.metric for model in models[2:]] == [FAILED, FAILED]
 
 
+def test_a_candidates_score_does_not_depend_on_what_ran_before(files):
+    expected = search(Gates("open"), files / "plain", recipe=SHORT, seed=3)[0].score
+    for earlier in range(3):
+        torch.manual_seed(earlier)
+        evaluator = nni.load(nni.dump(proxy_evaluator(files / "plain", recipe=SHORT, seed=3)))
+        order = strategies.GridSearch(seed=earlier)
+        experiment = NasExperiment(Gates("shut", "open"), evaluator, order, in_process())
+        experiment.run()
+        assert experiment.export_top_models(1)[0].metric == expected
+        experiment.stop()
+
+
 def test_failures_rank_last_and_the_winner_is_rebuilt(files):
     trials = search(Gates(), files / "plain", strategy="grid", recipe=SHORT)
     assert [trial.sample["gate"] for trial in trials[:2]] == ["open", "shut"]

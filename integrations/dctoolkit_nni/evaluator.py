@@ -12,7 +12,7 @@ from nni.nas.experiment import NasExperimentConfig
 from torch import nn
 
 from dctoolkit import Augmentation, Recipe
-from dctoolkit_nni.proxy import FAILED, Location, Proxy, proxy_recipe
+from dctoolkit_nni.proxy import FAILED, Location, Proxy, proxy_recipe, seeded
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def proxy_evaluator(
     """
     _open.cache_clear()
     Proxy.open(file, validation)  # what is wrong with the data should not fail every trial in turn
-    return FunctionalEvaluator(
+    return _SeededEvaluator(
         _evaluate,
         file=_absolute(file),
         validation=validation and _absolute(validation),
@@ -51,6 +51,13 @@ def in_process(trials: int | None = None, model_format: str = "simplified") -> N
     config.execution_engine.max_model_count = trials
     config.execution_engine.continue_on_failure = model_format != "raw"
     return config
+
+
+class _SeededEvaluator(FunctionalEvaluator):
+    def _execute(self, model: Any) -> Any:
+        with seeded(self.arguments["seed"]):
+            network = model.executable_model()
+        return self.evaluate(network)
 
 
 def _evaluate(

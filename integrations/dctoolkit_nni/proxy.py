@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import torch
 from torch import nn
 
 import dctoolkit
@@ -52,6 +55,14 @@ def stopped_early(recipe: Recipe, condensed: int, real: int, real_recipe: Recipe
     short = replace(recipe, batch=batch, augmentation=real_recipe.augmentation)
     epochs = recipe.steps(condensed) / short.batches(real)
     return replace(short, epochs=epochs, warmup=recipe.warmup * epochs / recipe.epochs)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """A candidate that is built here has the same weights, whichever were built before it."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

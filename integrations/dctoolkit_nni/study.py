@@ -23,6 +23,7 @@ from dctoolkit_nni.proxy import (
     Location,
     Proxy,
     proxy_recipe,
+    seeded,
     stopped_early,
 )
 from dctoolkit_nni.trial_log import Trial, TrialLog
@@ -110,8 +111,7 @@ class Study:
         return f"{'real' if training.real else 'condensed'}, seed {self.seed}, {training.recipe}"
 
     def _score(self, sample: Sample, training: Training) -> float:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.seed)
+        with seeded(self.seed):
             network = build(self.space, sample)
         data = self.proxy.real_images() if training.real else self.proxy.condensed
         return self.proxy.score(network, data, training.recipe, self.seed, self.device)
