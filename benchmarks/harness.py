@@ -37,12 +37,17 @@ def run_python(
     }
 
 
-def compress_cold(data: Path, file: Path, *flags: str) -> dict[str, float]:
-    """The cost of one whole `compress` command, with an empty cache."""
+def run_compress(cache: str | Path, file: Path, *arguments: object) -> dict[str, float]:
+    """The cost of one whole `compress` command."""
     file.parent.mkdir(exist_ok=True)
-    command = ["-m", "dctoolkit", "compress", data, *flags, "-o", file, "--force", "--restart"]
+    command = ["-m", "dctoolkit", "compress", *arguments, "-o", file, "--force", "--restart"]
+    return run_python(command, DCTOOLKIT_CACHE=str(cache))
+
+
+def compress_cold(data: Path, file: Path, *flags: str) -> dict[str, float]:
+    """The same, with an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
-        return run_python(command, DCTOOLKIT_CACHE=cache)
+        return run_compress(cache, file, data, *flags)
 
 
 def testing_data(source: Path) -> Path:

@@ -18,7 +18,6 @@ import click
 import numpy as np
 import psutil
 
-import dctoolkit
 from benchmarks.harness import Results
 
 # Classes, images in each, and their side.
@@ -34,6 +33,16 @@ for batch in DataLoader(made.crops(epochs=10), batch_size=64, shuffle=True): pas
 FOREIGN = """
 import torch
 torch.save({"data": [[made.normalise(made.images / 255), made.labels]]}, "foreign.pt")
+"""
+COUNTED = """
+import pathlib
+from dctoolkit.cli import main
+from dctoolkit.compression.job import Job
+def counted(job, results, prepared, merge=Job._merge):
+    pathlib.Path("steps").write_text(" ".join(str(r["history"]["steps"]) for r in results))
+    return merge(job, results, prepared)
+Job._merge = counted
+main()
 """
 AVALANCHE = """
 import dctoolkit, numpy, torch
@@ -73,17 +82,14 @@ def generate(path: Path, classes: int, each: int, side: int) -> None:
 
 def operations(name: str) -> Iterator[tuple[str, list[str]]]:
     """Python's arguments for each, to be run in a folder that holds the data and dm's set."""
-    tool, compress = ["-m", "dctoolkit"], ["-m", "dctoolkit", "compress", "data.npz", "--force"]
+    tool, compress = ["-m", "dctoolkit"], ["compress", "data.npz", "--force"]
     if name == "thousand":
         for method in ("mosaic", "dsa"):
-            yield (
-                f"{method} in 2m",
-                [*compress, f"--method={method}", "--time=2m", "-o", "timed.safetensors"],
-            )
+            yield f"{method} in 2m", ["-c", COUNTED, *compress, f"--method={method}", "--time=2m"]
         return
     for method in METHODS:
-        flags = ["--steps=3", "--holdout=0.1", *PREPARATION.get(method, [])]
-        yield method, [*compress, f"--method={method}", *flags, "-o", f"{method}.safetensors"]
+        flags = [f"--method={method}", "--steps=3", "--holdout=0.1", *PREPARATION.get(method, [])]
+        yield method, [*tool, *compress, *flags, "-o", f"{method}.safetensors"]
     yield "info", [*tool, "info", "dm.safetensors"]
     yield "evaluate", [*tool, "evaluate", "dm.safetensors", "--seeds=1", "--no-whole"]
     rivals = ["--method=dm", "--method=random", "--ipc=1", "--steps=3", "--seeds=1", "--no-whole"]
@@ -109,8 +115,9 @@ def measure(arguments: list[str], folder: Path) -> dict[str, float]:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, arguments)
     row = {"seconds": round(time.monotonic() - began, 1), "peak_mb": round(peak / 1e6)}
-    if arguments[-1] == "timed.safetensors":
-        row["steps_in_all_parts"] = dctoolkit.load(folder / arguments[-1]).metadata.steps
+    if COUNTED in arguments:
+        steps = np.loadtxt(folder / "steps", int)
+        row |= {"fewest_steps": int(steps.min()), "mean_steps": round(steps.mean(), 1)}
     return row
 
 

@@ -17,7 +17,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import dctoolkit
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, run_compress, run_python
 
 SETS = ("clothing", "trashnet")
 RUNS = {
@@ -44,8 +44,7 @@ def make(data: Path, run: str) -> dict[str, Any]:
     file, cache = file_of(data, run), file_of(data, "cache").with_suffix("")
     shutil.rmtree(cache, ignore_errors=True)
     cache.mkdir(parents=True)
-    command = ["-m", "dctoolkit", "compress", data, *RUNS[run], "-o", file, "--force", "--restart"]
-    cost = run_python(command, DCTOOLKIT_CACHE=str(cache))
+    cost = run_compress(cache, file, data, *RUNS[run])
     made = dctoolkit.load(file)
     return cost | {"images": len(made), "steps": made.metadata.steps, "bytes": file.stat().st_size}
 

@@ -16,7 +16,7 @@ import click
 import torch
 
 import dctoolkit
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, compress_cold
 from dctoolkit import CondensedSet, DivergenceError, Images, Recipe
 from dctoolkit.data.split import Request
 from dctoolkit.evaluation.references import find_references
@@ -27,7 +27,6 @@ from dctoolkit_nni.study import build
 
 TUNING = 10
 WIDTHS = (32,)  # the wider ones take hours on a CPU
-MAKING = ("--ipc=10", "--holdout=0.03")
 
 
 def trial(
@@ -72,10 +71,7 @@ def proxies(
 
 
 def condense(data: Path, file: Path) -> dict[str, Any]:
-    file.parent.mkdir(exist_ok=True)
-    return run_python(
-        ["-m", "dctoolkit", "compress", data, *MAKING, "--time=3m", "-o", file, "--force"]
-    )
+    return compress_cold(data, file, "--ipc=10", "--holdout=0.03", "--time=3m")
 
 
 @click.command()

@@ -1,10 +1,9 @@
 """SRe2L against random images with the same teacher: `python -m benchmarks.sre2l DATA`.
 
 `--only 224` runs a pretrained teacher at full size, and `--only "new head"` gives it classes that
-it does not know; both need a download. `--baseline CHECKOUT` times recovery beside another's.
+it does not know; both need a download.
 """
 
-import os
 import re
 import tempfile
 from functools import partial
@@ -17,7 +16,7 @@ import torch
 from torchvision.utils import save_image
 
 import dctoolkit
-from benchmarks.harness import HERE, Results, run_python
+from benchmarks.harness import HERE, Results, run_compress
 from dctoolkit_methods.sre2l.class_names import imagenet_names, match
 
 SETS = ("tiny-imagenet-10", "cifar10", "fashion-mnist")
@@ -32,9 +31,7 @@ def compress(
     name: str, cache: str, *flags: object
 ) -> tuple[dctoolkit.CondensedSet, dict[str, Any]]:
     file = HERE / "sets" / f"sre2l_{name}.safetensors"
-    file.parent.mkdir(exist_ok=True)
-    command = ["-m", "dctoolkit", "compress", "--method=sre2l", *flags, "-o", file, "--force"]
-    cost = run_python(command, DCTOOLKIT_CACHE=cache)
+    cost = run_compress(cache, file, "--method=sre2l", *flags)
     made = dctoolkit.load(file)
     return made, cost | {"steps": made.metadata.steps, "bytes": made.nbytes}
 
@@ -72,22 +69,6 @@ def with_new_head(data: Path) -> dict[str, Any]:
     return cost
 
 
-def steps_a_second(data: Path, baseline: Path) -> dict[str, Any]:
-    """From two runs that differ only in their steps, after one that fills the caches."""
-    rates = {}
-    for name, root in (("baseline", baseline), ("ours", HERE.parent)):
-        path = os.pathsep.join([str(root), str(root / "plugins"), os.getenv("PYTHONPATH", "")])
-        with tempfile.TemporaryDirectory() as cache:
-            command = ["-P", "-m", "dctoolkit", "compress", data, "--method=sre2l", "--force"]
-            command += ["--teacher-epochs=0.05", "-o", Path(cache, "set")]
-            _, short, long = (
-                run_python([*command, f"--steps={steps}"], PYTHONPATH=path, DCTOOLKIT_CACHE=cache)
-                for steps in (1, 10, 210)
-            )
-        rates[name] = round(200 / (long["seconds"] - short["seconds"]), 2)
-    return rates
-
-
 @torch.no_grad()
 def at_full_size(name: str, *flags: object) -> dict[str, Any]:
     """Also count the images whose class another pretrained network puts in its top five."""
@@ -105,8 +86,7 @@ def at_full_size(name: str, *flags: object) -> dict[str, Any]:
 @click.command()
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
-@click.option("--baseline", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-def main(data: Path, only: str, baseline: Path | None) -> None:
+def main(data: Path, only: str) -> None:
     plan = {name: partial(against_random, data / name) for name in SETS} | {
         "224 px, with data": partial(at_full_size, "224", data / SETS[0], "--ipc=2", "--time=5m"),
         "224 px, no data": partial(
@@ -119,8 +99,6 @@ def main(data: Path, only: str, baseline: Path | None) -> None:
         ),
     }
     plan |= {f"new head, {name}": partial(with_new_head, data / name) for name in PHOTOGRAPHS}
-    if baseline:
-        plan["steps a second"] = partial(steps_a_second, data / "cifar10", baseline)
     results = Results("sre2l")
     for key, measure in plan.items():
         if re.search(only, key):
