@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from dctoolkit import (
     Method,
-    NetworkSpec,
     Preview,
     Recipe,
     Run,
@@ -30,7 +29,7 @@ from dctoolkit import (
 )
 from dctoolkit_methods import photographs
 from dctoolkit_methods.losses.mean_distance import spread
-from dctoolkit_methods.matching import LearningRate
+from dctoolkit_methods.matching import LearningRate, Network
 from dctoolkit_methods.optimisers import Adam
 
 STEPS = 4000
@@ -49,7 +48,7 @@ _CHUNK, _TARGETS = 256, 1000
 class Etch:
     """Many coded images, matched through their codec. The default for small images in `--bytes`."""
 
-    network: Annotated[NetworkSpec, "The network to match in."] = "convnet:width=16,last=64"
+    network: Network = "convnet:width=16,last=64"
     lr: LearningRate = 0.04
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.005

@@ -31,6 +31,8 @@ from dctoolkit_methods.losses.gradient_distance import gradient_distance
 from dctoolkit_methods.matching import Matching, RealBatch
 from dctoolkit_methods.weight_gradient import weight_gradient
 
+Inner = Annotated[int | None, "The network's epochs between rounds; by ipc if unset."]
+
 NETWORKS = 1000
 PAPER = {
     "network": "convnet",
@@ -60,7 +62,7 @@ class GradientMatching(Matching):
     smoothing: Annotated[float | None, "Of the derivative: 0 is exact; by network if unset."] = None
     outer: Annotated[int | None, "Matching rounds for each network; by ipc if unset."] = None
     outer_limit: Annotated[int, "The most rounds that an unset outer takes."] = 10
-    inner: Annotated[int | None, "The network's epochs between rounds; by ipc if unset."] = 3
+    inner: Inner = 3
     network_lr: Annotated[float, "The network's learning rate."] = 0.04
     network_momentum: Annotated[float, "The network's momentum."] = 0.8
     network_batch: Annotated[int | None, "Its batch; half the set, up to 256, if unset."] = None

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from dctoolkit import Init, NetworkSpec, Run, Step, has_batch_norm, require_positive
 from dctoolkit_methods.optimisers import SGD, Adam
 
+Network = Annotated[NetworkSpec, "The network to match in."]
 LearningRate = Annotated[float, "The images' learning rate."]
 RealBatch = Annotated[int, "Real images for each class and step."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Matching:
-    network: Annotated[NetworkSpec, "The network to match in."] = "convnet:width=32"
+    network: Network = "convnet:width=32"
     init: Annotated[Init, "What the images start from."] = "medoids"
     real_batch: RealBatch = 64
     optimiser: Annotated[
