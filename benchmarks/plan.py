@@ -34,8 +34,8 @@ class Entry:
 
 PLAN = [
     *(Entry(d, "mosaic", 10, (PAPER,)) for d in SETS),
-    *(Entry(d, "dm", 2, (PAPER,)) for d in SETS),
     Entry("cifar10", "dm", 0.75, (PAPER,)),
+    Entry("fashion-mnist", "dm", 2, (PAPER,)),
     *(Entry(d, "dsa", 15, (PAPER,)) for d in SETS),
     Entry("cifar10", "dc", 15, (PAPER_DC,)),
     Entry("fashion-mnist", "dc", 2, (PAPER_DC,)),

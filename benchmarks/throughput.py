@@ -2,11 +2,12 @@
 
 DATA holds `cifar10/`. Both sides run the command line with default flags and the same `--time`,
 start-up included. Work is the steps that the file records, which cost the same on both sides.
+This checkout scores both sets, by `quick`.
 """
 
-import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,12 +18,11 @@ from functools import partial
 from pathlib import Path
 
 import click
-import safetensors
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import HERE, Results
-from dctoolkit import build_network
+from dctoolkit import CondensedSet, build_network, evaluate, load
 
 # One 32 px image through the 32-wide ConvNet, as direct convolutions. Winograd's algorithm needs
 # fewer operations, so a share of the peak can exceed what the processor really did.
@@ -75,22 +75,21 @@ def environment(checkout: Path, scratch: Path) -> dict[str, str]:
 
 def compress(
     data: Path, scratch: Path, variables: dict[str, str], *flags: str
-) -> tuple[int, float]:
-    """The steps that a command took, and its wall-clock seconds."""
+) -> tuple[CondensedSet, float]:
+    """The set that a command made, and its wall-clock seconds."""
     output = scratch / "set.safetensors"
     command = [sys.executable, "-m", "dctoolkit", "compress", data, *flags, "-o", output, "--force"]
     began = time.monotonic()
     subprocess.run(command, env=variables, cwd=scratch, check=True)  # type: ignore[arg-type]
     seconds = time.monotonic() - began
-    with safetensors.safe_open(output, "pt") as file:
-        return json.loads(file.metadata()["dctoolkit"])["steps"], seconds
+    return load(output), seconds
 
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("other", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-@click.option("--only", default="", help="Measure only the methods with this in their name.")
-@click.option("--seconds", default=18, help="Of each run. Longer ones hide the start-up.")
+@click.option("--only", default="", help="A regular expression for the methods to measure.")
+@click.option("--seconds", default=45, help="Of each run. Longer ones hide the start-up.")
 def main(data: Path, other: Path, only: str, seconds: int) -> None:
     results, peak = Results("throughput"), peak_flops()
     with tempfile.TemporaryDirectory() as folder:
@@ -105,7 +104,10 @@ def main(data: Path, other: Path, only: str, seconds: int) -> None:
         def measure(method: str) -> dict[str, float]:
             row, rates = {"peak_gflops": round(peak / 1e9, 0)}, []
             for name, run in sides.items():
-                steps, wall = run(f"--method={method}", f"--time={seconds}s")
+                made, wall = run(f"--method={method}", f"--time={seconds}s")
+                steps = made.metadata.steps
+                result = evaluate(made, data / "cifar10" / "test", control=False, whole=False)
+                row[f"{name}_accuracy"] = round(result.accuracy.mean, 1)
                 rates.append(steps / wall)
                 share = round(rates[-1] * step_flops(method) / peak, 2)
                 row |= {f"{name}_steps": steps, f"{name}_seconds": round(wall, 1)}
@@ -113,7 +115,7 @@ def main(data: Path, other: Path, only: str, seconds: int) -> None:
             return row | {"ratio": round(rates[1] / rates[0], 2) if rates[0] else math.inf}
 
         for method in ("mosaic", "dm", "dsa", "sre2l"):
-            if only in method:
+            if re.search(only, method):
                 results.once(f"{method} in {seconds} s", partial(measure, method))
 
 
