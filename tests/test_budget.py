@@ -80,6 +80,20 @@ def test_the_last_of_many_classes_gets_as_many_steps_as_the_first(clock):
     assert min(map(len, log.values())) >= 4
 
 
+def test_a_stall_does_not_cost_one_of_many_classes_its_steps(clock):
+    log = {}
+
+    class Stalled(slow_method(clock, log, step=0.01, prepares=False)):
+        def condense(self, run):
+            clock[0] += 0.5 * (run.labels[0].item() == 100)
+            return super().condense(run)
+
+    dctoolkit.compress(classes(200), Stalled, ipc=1, time=60, augment="none")
+    assert clock[0] <= 1060
+    assert len(log[100]) >= 0.85 * len(log[99]) > 20
+    assert log[100][-1] > 0.9
+
+
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("prepares", [False, True])
 def test_too_little_time_is_refused_early_with_a_time_that_works(clock, whole, prepares):

@@ -1,6 +1,7 @@
 """Run a method's parts, each in its share of the time, and merge their results."""
 
 import json
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -33,6 +34,7 @@ from dctoolkit.utils.records import parse, to_json
 from dctoolkit.utils.seeding import reseed
 
 _FOR_EACH_TILE = ("tiles", "soft_labels", "chosen")
+_BRIEF_SECONDS, _USUAL_SHARE, _RECENT_PARTS = 1.0, 0.9, 15
 
 
 class Made(NamedTuple):
@@ -79,6 +81,7 @@ class Job:
         mine = todo if len(parts) == 1 else self.workers.mine(todo)
         left, overrun = sum(len(parts[number]) for number in mine), 0.0
         results: dict[int, dict[str, Any]] = {}
+        paces: list[float] = []
         for count, number in enumerate(mine):
             name, part, now = f"part{number}", parts[number], time.monotonic()
             # Parts overrun by what follows their loops. Unless each makes up for the usual amount,
@@ -93,6 +96,7 @@ class Job:
                 prepared,
                 deadline=deadline,
                 fixed_steps=self.steps,
+                least_steps=_least_steps(deadline - now, len(part), paces) if deadline else 1,
                 workers=together,
                 show=show,
             )
@@ -101,6 +105,7 @@ class Job:
             if together.is_rank_zero:
                 checkpoint.finish_part(name, results[number])
             overrun += time.monotonic() - deadline if deadline else 0
+            paces.append(run.loops.history.steps * len(part) / max(time.monotonic() - now, 1e-9))
             left -= len(part)
         if together.is_rank_zero:
             checkpoint.save()
@@ -219,3 +224,13 @@ class Job:
     @property
     def _name(self) -> str:
         return type(self.method).__name__
+
+
+def _least_steps(seconds: float, images: int, paces: list[float]) -> int:
+    """One stall could use up a brief part's time, so it is owed most of the usual steps.
+
+    A pace is an earlier part's steps times its images, for each second.
+    """
+    if not paces or seconds > _BRIEF_SECONDS:
+        return 1
+    return max(1, int(_USUAL_SHARE * statistics.median(paces[-_RECENT_PARTS:]) * seconds / images))

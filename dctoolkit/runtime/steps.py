@@ -137,6 +137,7 @@ class Loops:
         losses: list[tuple[float, Tensor]] = []
         wanted = self.seconds_left() > 0 or history.steps < self.least_steps
         fraction, first = self.workers.broadcast(resumed_at if wanted else 1.0), history.steps
+        owed = max(1, self.least_steps)
         while fraction < 1:
             seed_step = partial(reseed, self.device, self.seed, key, history.steps)
             seed_step()
@@ -151,7 +152,8 @@ class Loops:
                     used * (1 + 0.5 / (history.steps - first)) > 1
                 ):  # nearer to the end than after another
                     used = 1
-                fraction = min(1, max(fraction, resumed_at + (1 - resumed_at) * used))
+                by_clock = resumed_at + (1 - resumed_at) * used
+                fraction = min(1, max(fraction, min(by_clock, history.steps / owed)))
                 fraction = self.workers.broadcast(fraction)
             if now - ticked >= _TICK_SECONDS or fraction >= 1:
                 ticked = now
