@@ -48,7 +48,7 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
                 gap, where = (" ", _BESIDE) if entry.minutes > 10 else ("\n", _ABOVE)
                 axes.annotate(f"{name}{gap}{point[1]:.1f}", point, color=colour, **_LABEL, **where)
         label = "Minutes on one or two cores; dashes are published"
-        axes.set(title=TITLES[data], xlabel=label, xlim=(0, 20))
+        axes.set(title=TITLES[data], xlabel=label, xlim=(-1, 20))
         axes.set(ylabel="Test accuracy (%)", xticks=(0, 2, 5, 10, 15))
         axes.margins(y=0.3)
         axes.spines[["top", "right"]].set_visible(False)
