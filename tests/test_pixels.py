@@ -162,5 +162,8 @@ def test_a_jpeg_of_200_megapixels_is_read(tmp_path):
     photo = Image.new("L", (16_320, 12_240))
     photo.paste(255, (0, 0, 8160, 12_240))
     photo.save(put(tree(tmp_path, *PETS) / "dog/9.jpg"))
+    limit = Image.MAX_IMAGE_PIXELS
     pixels = load(tmp_path).real.pixels[-1, 0]
     assert pixels[:, :3].min() > 240 > 15 > pixels[:, 5:].max()
+    assert limit
+    assert limit == Image.MAX_IMAGE_PIXELS  # the user's other images are still guarded

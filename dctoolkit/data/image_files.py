@@ -1,6 +1,7 @@
 """Open image files, given by path or as bytes. Workers import this module: it imports no torch."""
 
 import io
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ EXTENSIONS = (
 )
 # Pillow only recognises these, or hands them to another program.
 _NOT_DECODED = {"EPS", "WMF", "MPEG", "HDF5", "BUFR", "GRIB", "IPTC"}
+_PILLOWS_LIMIT = threading.Lock()
 
 
 @dataclass
@@ -75,17 +77,30 @@ def _opened(content: Content) -> Iterator[ImageFile.ImageFile]:
     with open(content, "rb") if isinstance(content, str) else io.BytesIO(content) as file:  # noqa: PTH123
         start = file.read(12)
         file.seek(0)
-        if start[:3] == b"\xff\xd8\xff":  # `Image.open` would refuse a phone's 200 megapixels
-            image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(file)
+        if start[:3] == b"\xff\xd8\xff":
+            with _only_our_limit():
+                image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(file)
         elif start[4:8] == b"ftyp" and start[8:11] != b"avi":
             import pillow_heif
 
             image = pillow_heif.HeifImageFile(file)
         else:
-            image = Image.open(file, formats=_formats())
+            with _PILLOWS_LIMIT:
+                image = Image.open(file, formats=_formats())
         if image.width * image.height > MAX_PHOTO_PIXELS:
             raise ValueError(f"it is past the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels")
         yield image
+
+
+@contextmanager
+def _only_our_limit() -> Iterator[None]:
+    """While a header is read. Pillow's own limit would refuse a phone's 200 megapixels."""
+    with _PILLOWS_LIMIT:
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
 
 
 @cache
