@@ -94,6 +94,22 @@ def test_a_stall_does_not_cost_one_of_many_classes_its_steps(clock):
     assert log[100][-1] > 0.9
 
 
+def test_brief_parts_with_several_loops_keep_the_time(clock):
+    @dataclass(frozen=True, kw_only=True)
+    class Twice(slow_method(clock, {}, prepares=False)):
+        def condense(self, run):
+            for share in (0.3, 1):
+                for _ in run.steps(500, share=share):
+                    clock[0] += 0.01
+            steps.append(run.loops.history.steps)
+            return run.initial("real")
+
+    steps = []
+    dctoolkit.compress(classes(200), Twice, ipc=1, time=60, augment="none")
+    assert clock[0] <= 1060
+    assert min(steps[-200:]) >= 0.85 * max(steps) > 20
+
+
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("prepares", [False, True])
 def test_too_little_time_is_refused_early_with_a_time_that_works(clock, whole, prepares):

@@ -1,7 +1,6 @@
 """Run a method's parts, each in its share of the time, and merge their results."""
 
 import json
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dctoolkit.compression.choose_codec import check_room
+from dctoolkit.compression.pace import Pace
 from dctoolkit.compression.relabel import labelling_seconds
 from dctoolkit.errors import DivergenceError, PluginError
 from dctoolkit.images.augment import Augmentation
@@ -34,7 +34,6 @@ from dctoolkit.utils.records import parse, to_json
 from dctoolkit.utils.seeding import reseed
 
 _FOR_EACH_TILE = ("tiles", "soft_labels", "chosen")
-_BRIEF_SECONDS, _USUAL_SHARE, _RECENT_PARTS = 1.0, 0.9, 15
 
 
 class Made(NamedTuple):
@@ -79,24 +78,19 @@ class Job:
         least = self.least_seconds * len(todo) / len(parts)
         end = self.deadline and max(self.deadline - reserved, time.monotonic() + least)
         mine = todo if len(parts) == 1 else self.workers.mine(todo)
-        left, overrun = sum(len(parts[number]) for number in mine), 0.0
+        pace = Pace(end=end, images_left=sum(len(parts[number]) for number in mine))
         results: dict[int, dict[str, Any]] = {}
-        paces: list[float] = []
-        for count, number in enumerate(mine):
-            name, part, now = f"part{number}", parts[number], time.monotonic()
-            # Parts overrun by what follows their loops. Unless each makes up for the usual amount,
-            # the last of a thousand get no time at all.
-            deadline = end and now + (end - now) * len(part) / left - max(
-                0, overrun / max(1, count)
-            )
-            show = self._shower(len(part), left, together)
+        for number in mine:
+            name, part = f"part{number}", parts[number]
+            deadline, least_steps = pace.start(len(part))
+            show = self._shower(len(part), pace.images_left, together)
             run = self.run(
                 name,
                 part,
                 prepared,
                 deadline=deadline,
                 fixed_steps=self.steps,
-                least_steps=_least_steps(deadline - now, len(part), paces) if deadline else 1,
+                least_steps=least_steps,
                 workers=together,
                 show=show,
             )
@@ -104,9 +98,7 @@ class Job:
             results[number] = self.condense(run)
             if together.is_rank_zero:
                 checkpoint.finish_part(name, results[number])
-            overrun += time.monotonic() - deadline if deadline else 0
-            paces.append(run.loops.history.steps * len(part) / max(time.monotonic() - now, 1e-9))
-            left -= len(part)
+            pace.finish(len(part), min(run.loops.lengths, default=0))
         if together.is_rank_zero:
             checkpoint.save()
         for theirs in reversed(self.workers.gather(results)):
@@ -224,13 +216,3 @@ class Job:
     @property
     def _name(self) -> str:
         return type(self.method).__name__
-
-
-def _least_steps(seconds: float, images: int, paces: list[float]) -> int:
-    """One stall could use up a brief part's time, so it is owed most of the usual steps.
-
-    A pace is an earlier part's steps times its images, for each second.
-    """
-    if not paces or seconds > _BRIEF_SECONDS:
-        return 1
-    return max(1, int(_USUAL_SHARE * statistics.median(paces[-_RECENT_PARTS:]) * seconds / images))

@@ -104,6 +104,8 @@ class Loops:
     show: Callable[[str | None, float], None] = lambda stage, fraction: None
     after_step: Callable[[dict[str, Any]], None] = lambda state: None
     history: History = field(default_factory=History)
+    lengths: list[int] = field(default_factory=list)
+    """The steps of each loop that has ended."""
     seconds_in_steps: float = 0.0
     shares_work: bool = False
     """Whether a step has divided its work among the workers."""
@@ -170,6 +172,7 @@ class Loops:
             allowed = seconds / (1 - resumed_at)
             cached.save(_snapshot(state, history, 1.0), allowed, whole=history.steps >= count)
         self.history.add(history)
+        self.lengths.append(history.steps)
         reseed(self.device, self.seed, key, "after")
 
     def _restore(
