@@ -162,8 +162,12 @@ def test_a_jpeg_of_200_megapixels_is_read(tmp_path):
     photo = Image.new("L", (16_320, 12_240))
     photo.paste(255, (0, 0, 8160, 12_240))
     photo.save(put(tree(tmp_path, *PETS) / "dog/9.jpg"))
-    limit = Image.MAX_IMAGE_PIXELS
+    limit, photos = Image.MAX_IMAGE_PIXELS, sorted(tmp_path.glob("*/*"))
     pixels = load(tmp_path).real.pixels[-1, 0]
     assert pixels[:, :3].min() > 240 > 15 > pixels[:, 5:].max()
+    items = [{"image": path.read_bytes(), "label": path.parent.name} for path in photos]
+    assert (
+        load(items, size=(8, 8)).real.pixels[-1, 0, :, :3].min() > 240
+    )  # as Hugging Face holds them
     assert limit
     assert limit == Image.MAX_IMAGE_PIXELS  # the user's other images are still guarded

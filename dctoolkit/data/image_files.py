@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from os.path import getsize
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,26 +70,31 @@ def stored_size(content: Content) -> tuple[int, int] | None:
         return None
 
 
+def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Read the header. The pixels are decoded from `file` when they are first used."""
+    start = file.read(12)
+    file.seek(0)
+    if start[:3] == b"\xff\xd8\xff":
+        with _only_our_limit():
+            image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(file)
+    elif start[4:8] == b"ftyp" and start[8:11] != b"avi":
+        import pillow_heif
+
+        image = pillow_heif.HeifImageFile(file)
+    else:
+        with _PILLOWS_LIMIT:
+            image = Image.open(file, formats=_formats())
+    if image.width * image.height > MAX_PHOTO_PIXELS:
+        raise ValueError(f"it is past the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels")
+    return image
+
+
 @contextmanager
 def _opened(content: Content) -> Iterator[ImageFile.ImageFile]:
     if isinstance(content, Exception):
         raise content
     with open(content, "rb") if isinstance(content, str) else io.BytesIO(content) as file:  # noqa: PTH123
-        start = file.read(12)
-        file.seek(0)
-        if start[:3] == b"\xff\xd8\xff":
-            with _only_our_limit():
-                image: ImageFile.ImageFile = JpegImagePlugin.JpegImageFile(file)
-        elif start[4:8] == b"ftyp" and start[8:11] != b"avi":
-            import pillow_heif
-
-            image = pillow_heif.HeifImageFile(file)
-        else:
-            with _PILLOWS_LIMIT:
-                image = Image.open(file, formats=_formats())
-        if image.width * image.height > MAX_PHOTO_PIXELS:
-            raise ValueError(f"it is past the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels")
-        yield image
+        yield open_image(file)
 
 
 @contextmanager

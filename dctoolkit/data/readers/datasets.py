@@ -14,7 +14,7 @@ from torch.utils.data import Subset
 
 from dctoolkit.data import arrays, decode
 from dctoolkit.data.class_names import Classes
-from dctoolkit.data.image_files import stored_size
+from dctoolkit.data.image_files import open_image, stored_size
 from dctoolkit.data.masks import names_masks
 from dctoolkit.data.options import ReadOptions
 from dctoolkit.data.readers.hugging_face import class_names
@@ -60,7 +60,7 @@ def dataset_source(dataset: Any, options: ReadOptions, name: str = "") -> Source
         item = dataset[index]
         image = item[key]
         if data := _encoded(image):
-            image = Image.open(io.BytesIO(data))
+            image = open_image(io.BytesIO(data))
         return image, [_kept(item.get(title)) for title in titles]
 
     def table(records: Sequence[Any]) -> Table:
