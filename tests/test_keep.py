@@ -10,7 +10,7 @@ import dctoolkit
 from dctoolkit import DataError, DCToolkitWarning, OptionError
 from dctoolkit.evaluation import keep
 from dctoolkit.evaluation.answers import Examiner
-from dctoolkit.evaluation.size_search import Point, next_size
+from dctoolkit.evaluation.size_search import Point, near_miss, next_size
 
 pytestmark = pytest.mark.usefixtures("short_verdicts")
 
@@ -47,6 +47,20 @@ def test_a_curve_that_is_flatter_than_random_images_is_not_crept_along():
     for _ in range(3):
         tried.append(Point(next_size(tried, random, 0.95, 5000, last=False), 0.95, 0.94))
     assert [point.size for point in tried] == [1, 2, 5, 17]
+
+
+@pytest.mark.parametrize(
+    ("kept", "again"),
+    [
+        ((0.92, 0.955, 0.94), 3),
+        ((0.92, 0.94, 0.955), None),  # size still pays
+        ((0.85, 0.90, 0.89), None),  # too far to be made up
+        ((0.92, 0.97, 0.94), None),  # enough already
+    ],
+)
+def test_a_near_miss_gets_more_time_once_growing_has_failed(kept, again):
+    tried = [Point(size, share, share - 0.01) for size, share in zip((1, 3, 7), kept, strict=True)]
+    assert near_miss(tried, 0.95) == again
 
 
 def test_the_set_keeps_its_share_of_images_that_the_search_never_saw(cli, monkeypatch):

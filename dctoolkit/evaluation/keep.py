@@ -17,7 +17,7 @@ from dctoolkit.data.holdout import divide
 from dctoolkit.data.load import RealData
 from dctoolkit.errors import DataError, DCToolkitWarning, TimeBudgetError
 from dctoolkit.evaluation.answers import Examiner
-from dctoolkit.evaluation.size_search import Point, next_size
+from dctoolkit.evaluation.size_search import Point, near_miss, next_size
 from dctoolkit.method.protocol import Method
 from dctoolkit.runtime.checkpoint import Checkpoint, claimed
 from dctoolkit.sets.condensed import CondensedSet, load
@@ -116,11 +116,15 @@ class _Search:
         for left in range(_TRIALS - 1 if self.seconds < math.inf else 99, 0, -1):
             last = left == 1 or self._seconds_left() < 3 * _LEAST_SECONDS * self.seconds
             size = next_size(list(self.tried), random, self.share, most, last)
+            if self.seconds < math.inf and (again := near_miss(list(self.tried), self.share)):
+                size, last = again, True
             if size is None or self._seconds_left() < _LEAST_SECONDS * self.seconds < math.inf:
                 break
             try:
                 self._try(size, 1 if last else 1 / min(left, 3))
             except TimeBudgetError:
+                break
+            if last:
                 break
         return self._choice()
 
@@ -202,7 +206,7 @@ class _Search:
             message = (
                 f"no set that was tried is sure to keep {self.share:.0%}; this one, "
                 f"{self._words(best)}, keeps at least {math.floor(100 * best.sure)}%. "
-                "More --time lets larger ones be tried"
+                "More --time makes better sets, and lets larger ones be tried"
             )
             warnings.warn(message, DCToolkitWarning, stacklevel=6)
         made = self.tried[best]

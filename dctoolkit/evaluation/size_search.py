@@ -49,6 +49,16 @@ def next_size(
     return min(largest, math.ceil(short.size * growth))
 
 
+def near_miss(tried: Sequence[Point], share: float) -> int | None:
+    """A size that is within noise of `share`, if none is enough and a larger one did no better.
+
+    Time is then what the sets lack, and not images.
+    """
+    best = max(tried, key=lambda point: (point.sure, -point.size))
+    close = best.sure < share <= best.kept + (best.kept - best.sure)
+    return best.size if close and best.size < max(tried).size else None
+
+
 def _random_size(random: Sequence[Point], share: float) -> float:
     points = sorted(random)
     rising = np.maximum.accumulate([point.sure for point in points])
