@@ -92,6 +92,18 @@ def test_retouching_teaches_a_probe_more_than_the_herded_start(backbone):
     assert after < 0.9 * before
 
 
+def test_a_memorys_images_move_towards_their_classes_mean_features(backbone):
+    data = patterns(2, 30)
+    options = {"backbone": backbone, "ipc": 2, **QUIET}
+    made = dctoolkit.compress(data, "retouch", preset="memory", steps=30, **options)
+    start = dctoolkit.compress(data, "herding", **options)
+    wanted = backbone(data.tensors[0]).view(2, 30, -1).mean(1)
+    after, before = (
+        (backbone(s.images).view(2, 2, -1).mean(1) - wanted).norm(dim=1) for s in (made, start)
+    )
+    assert (after < 0.8 * before).all()
+
+
 def test_among_many_classes_each_part_has_a_small_problem_and_every_image_moves(
     backbone, monkeypatch
 ):

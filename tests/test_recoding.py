@@ -13,7 +13,7 @@ def test_images_are_dropped_from_a_coded_set_with_no_further_loss(monkeypatch):
     codes = quantiser.encode(images)
     coded = quantiser.write(codes, real.labels, real.metadata)
     assert coded.nbytes["images"] / 300 == pytest.approx(30, rel=0.15)
-    # The transform is orthonormal, and no coefficient is rounded by more than 0.6 of a step.
+    # The transform is orthonormal, and few coefficients are rounded by more than 0.6 of a step.
     errors = (coded.images.float() - real.images.float()).square().mean((1, 2, 3)).sqrt()
     assert 0 < errors.max() < 0.6 * quantiser.step
     torch.testing.assert_close(quantiser.decode(codes), space.to_source(coded.images))

@@ -20,11 +20,7 @@ def decoded(coded: Coded) -> Tensor:
     if len(data) < coding.least_bytes:
         raise ValueError(f"it claims {count:,} images, which is more than its bytes can hold")
     limits.check_set(1, 1, count * shape[0] * shape[1] * shape[2])
-    images, start = torch.empty(coding.shape, dtype=torch.uint8), 0
-    for piece in images.split(coding.piece):
-        end = start + 4 + int.from_bytes(data[start : start + 4], "little")
-        if end > len(data):
-            raise ValueError("its coded images are cut short")
-        piece.copy_(_DECODERS[coding.codec].read(data[start + 4 : end], len(piece), coding))
-        start = end
+    images = torch.empty(coding.shape, dtype=torch.uint8)
+    for own, piece in zip(images.split(coding.piece), coded.pieces(), strict=True):
+        own.copy_(_DECODERS[coding.codec].read(*piece, coding))
     return images

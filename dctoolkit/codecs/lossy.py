@@ -3,7 +3,7 @@
 import math
 import struct
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -62,6 +62,16 @@ class Coded(NamedTuple):
     def joined(cls, coding: Coding, pieces: Iterable[bytes]) -> Self:
         data = b"".join(struct.pack("<I", len(piece)) + piece for piece in pieces)
         return cls(coding, data.ljust(coding.least_bytes, b"\0"))
+
+    def pieces(self) -> Iterator[tuple[bytes, int]]:
+        """Each piece, and the images in it. Raises ValueError if one is cut short."""
+        total, most, start = self.coding.shape[0], self.coding.piece, 0
+        for first in range(0, total, most):
+            end = start + 4 + int.from_bytes(self.data[start : start + 4], "little")
+            if end > len(self.data):
+                raise ValueError("its coded images are cut short")
+            yield self.data[start + 4 : end], min(most, total - first)
+            start = end
 
 
 @dataclass(frozen=True, kw_only=True)

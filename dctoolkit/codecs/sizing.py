@@ -10,7 +10,6 @@ from dctoolkit.utils.units import Shape
 
 _SMALL_PIXELS = 64 * 64
 _LEAST_BITS = 0.25  # for each pixel; below this, a smaller picture is better than a coarser one
-_ROUND_UP = 0.3  # with a wider band of zeros, less of a method's noise costs bits
 _BLOCK = 8  # AVIF's blocks then do not straddle two images
 
 
@@ -34,7 +33,7 @@ def codec_for(shape: Shape, space: ValueSpace, each: float) -> Lossy:
     """The codec for images that get `each` bytes."""
     if is_photograph(shape):
         return Avif(space=space, image_bytes=each, tile=tile_for(shape, each))
-    return Dct(space=space, image_bytes=each, round_up=_ROUND_UP)
+    return Dct(space=space, image_bytes=each)
 
 
 def tile_for(shape: Shape, each: float, pixel_bits: float = _LEAST_BITS) -> tuple[int, int]:

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dctoolkit.codecs import entropy, sizing
-from dctoolkit.codecs.dct import Dct, transform
+from dctoolkit.codecs import dct, sizing
+from dctoolkit.codecs.dct import Dct
 from dctoolkit.codecs.decoders import decoded
 from dctoolkit.codecs.lossy import Coded, Coding
 from dctoolkit.images.normalisation import ValueSpace
@@ -15,8 +15,8 @@ from dctoolkit.labels.hard import HardLabels
 from dctoolkit.sets.condensed import CondensedSet
 from dctoolkit.sets.file import Contents
 from dctoolkit.sets.metadata import Metadata
+from dctoolkit.utils.units import Shape
 
-_GREY, _ROUND_UP = 128, 0.4  # as in `Dct`
 _SAMPLE_VALUES = 2**20
 
 
@@ -35,6 +35,11 @@ class Quantiser:
     space: ValueSpace
     step: float
 
+    @staticmethod
+    def suits(shape: Shape) -> bool:
+        """Whether `compress` codes images of this shape in the same way."""
+        return not sizing.is_photograph(shape)
+
     @classmethod
     def for_budget(
         cls, images: Tensor, space: ValueSpace, class_bytes: float, available: float = torch.inf
@@ -50,33 +55,28 @@ class Quantiser:
 
     def encode(self, images: Tensor) -> Tensor:
         """From (count, channels, height, width) images in the source's values to codes."""
-        levels = self.space.quantise(self.space.from_source(images)).float()
-        values = transform(levels - _GREY) / self.step
-        return (values + _ROUND_UP * values.sign()).trunc().short()
+        return dct.quantised(self.space.quantise(self.space.from_source(images)), self.step)
 
     def decode(self, codes: Tensor) -> Tensor:
         """The images that a set of these codes holds, in the source's values."""
-        levels = transform(codes.float(), inverse=True) * self.step + _GREY
-        return self.space.to_source(levels.round().clamp(0, 255))
+        return self.space.to_source(dct.dequantised(codes, self.step))
 
     def write(self, codes: Tensor, labels: Tensor, metadata: Metadata) -> CondensedSet:
         """An ordinary coded set. `metadata` must have this quantiser's normalisation."""
         shape = tuple(codes.shape)
         coding = Coding(codec=Dct.name, shape=shape, tile=shape[2:], step=self.step)
-        pieces = (piece.permute(1, 2, 3, 0).contiguous() for piece in codes.split(coding.piece))
-        coded = Coded.joined(coding, (entropy.pack(piece.numpy()) for piece in pieces))
+        coded = Coded.joined(coding, map(dct.packed, codes.split(coding.piece)))
         contents = Contents(decoded(coded), labels, metadata, HardLabels(), coded)
         return CondensedSet.from_contents(contents)
 
     def read(self, made: CondensedSet) -> Tensor:
-        """The codes that `write` was given."""
-        coded = made.contents.coded
-        if coded is None or (coded.coding.codec, coded.coding.step) != (Dct.name, self.step):
-            raise ValueError("this set was not written by this quantiser")
-        pieces, start = [], 0
-        for images in made.images.split(coded.coding.piece):
-            end = start + 4 + int.from_bytes(coded.data[start : start + 4], "little")
-            values = entropy.unpack(coded.data[start + 4 : end], (*made.shape, len(images)))
-            pieces.append(torch.from_numpy(values).permute(3, 0, 1, 2))
-            start = end
-        return torch.cat(pieces)
+        """The codes of a set's stored images: for one that `write` made, those that it was given.
+
+        A set that was coded at a step near this one keeps its own, apart from the largest.
+        """
+        coded, space = made.contents.coded, made.metadata.normalisation
+        alike = (space.low, space.high) == (self.space.low, self.space.high)
+        if not (coded and coded.coding.codec == Dct.name and alike):
+            return self.encode(space.to_source(made.images))
+        codes = torch.cat([dct.unpacked(*piece, coded.coding) for piece in coded.pieces()])
+        return (codes * (coded.coding.step / self.step)).round().short()

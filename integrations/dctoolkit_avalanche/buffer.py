@@ -17,8 +17,8 @@ from dctoolkit import (
     require_positive,
 )
 from dctoolkit_avalanche import checkpoint, items
-from dctoolkit_avalanche.coded import CodedMemory, coded_condenser
-from dctoolkit_avalanche.condenser import Condenser
+from dctoolkit_avalanche.coded import CodedMemory
+from dctoolkit_avalanche.condenser import Condenser, shape_of
 from dctoolkit_avalanche.groups import Limits
 from dctoolkit_avalanche.memory import Memory
 from dctoolkit_avalanche.pretrained import was_pretrained
@@ -68,7 +68,9 @@ class CondensedBuffer(ExemplarsBuffer):
             )
         budget = None if max_bytes is None else parse_bytes(max_bytes)
         self.limits = Limits(images=max_size, per_class=per_class, bytes=budget)
-        self.condenser = coded_condenser(method, options) if budget else Condenser(method, options)
+        if budget and options.get("factor", 1) != 1:
+            raise OptionError("factor packs raw images and max_bytes codes them; give only one")
+        self.condenser = Condenser(method, options)
         self.memory: Memory | CodedMemory = CodedMemory() if budget else Memory()
         self.form: items.Form | None = None
         self._start_clock()
@@ -76,11 +78,11 @@ class CondensedBuffer(ExemplarsBuffer):
     @property
     def condensed(self) -> CondensedSet:
         """The memory as an ordinary set."""
-        if self.memory.condensed is None:
+        if (made := self.memory.condensed) is None:
             raise DCToolkitError(
                 "the memory is empty until the first experience has been trained on"
             )
-        return self.memory.condensed
+        return made
 
     @property
     def plugin(self) -> Rehearsal:
@@ -106,7 +108,9 @@ class CondensedBuffer(ExemplarsBuffer):
         images, form = items.read(exp.dataset)
         self.condenser.model = model = getattr(agent_state, "model", None)
         if not self.form and model is not None and was_pretrained(model, agent_state):
-            self.condenser.prefer_own_model((form.shape[-2], form.shape[-1]))
+            self.condenser.prefer_own_model(shape_of(images)[1:])
+        if self.limits.bytes:
+            self.condenser.prefer_coded(shape_of(images))
         if streamed := self.streams(len(exp.dataset)):
             # Condensing may take as long as training has, and so at most doubles the time.
             seconds = min(seconds, started - self._began - 2 * self._spent)

@@ -17,11 +17,13 @@ from dctoolkit_avalanche.memory import Memory
 
 Parts = tuple[Limits, Condenser, Memory | CodedMemory, Form | None]
 
+_IN_THE_FILE = ("condensed", "file", "metadata", "codes")
+
 
 def pack(
     limits: Limits, condenser: Condenser, memory: Memory | CodedMemory, form: Form | None
 ) -> dict[str, Any]:
-    counts = {k: v for k, v in vars(memory).items() if k not in ("condensed", "file")}
+    counts = {k: v for k, v in vars(memory).items() if k not in _IN_THE_FILE}
     if isinstance(memory, CodedMemory):
         file = memory.file
     else:

@@ -1,33 +1,25 @@
 """A memory measured in bytes. Its images are coded once, and only ever dropped after that."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dctoolkit import Augmentation, CondensedSet, Method, OptionError, Quantiser
+from dctoolkit import Augmentation, CondensedSet, OptionError, Quantiser
 from dctoolkit_avalanche import files
-from dctoolkit_avalanche.condenser import ByClass, Condenser, repeated, tiles_of
+from dctoolkit_avalanche.condenser import ByClass, Condenser, repeated, shape_of
+from dctoolkit_avalanche.deflated import Deflated
 from dctoolkit_avalanche.groups import Groups, Limits
 
 _FINAL_CLASSES = 10  # the step is chosen once, and must suit the share that a class ends with
 _SPARE = 1.1  # more images are made than seem to fit, since their size is only estimated
 _SAMPLE = 256  # images of each class
-_HEADER, _CLASS_HEADER = 3000, 20  # bytes of a file beside its images, at most
+_HEADER, _MOST_HEADER, _CLASS_HEADER = 2000, 3000, 20  # bytes of a file beside its images
+_LEAST_IMAGE = 24  # bytes; `compress` refuses fewer
 _FINEST_STEP = 4.0
 _CLIPPED = 0.1  # of the range of values; new images that pass it by more widen it
-
-
-def coded_condenser(method: str | type[Method] | None, options: dict[str, Any]) -> Condenser:
-    """Herding is the default: its first images are the best few, so a class can lose its last."""
-    if options.get("factor", 1) != 1:
-        raise OptionError("factor packs raw images and max_bytes codes them; give one or the other")
-    if method is None and "backbone" not in options:
-        options = {"network": "convnet:width=32"} | options  # which needs no download
-    return Condenser(method or "herding", options)
 
 
 @dataclass(kw_only=True)
@@ -36,10 +28,19 @@ class CodedMemory(Groups):
 
     file: bytes = b""
     step: float = 0.0
+    metadata: Any = field(init=False, default=None)
+    """The file's."""
+    codes: Deflated = field(init=False)
+    """The file's too, which can be read only from start to end."""
 
-    exact = False
+    exact = soft = False
 
-    @cached_property
+    def __post_init__(self) -> None:
+        if made := self.condensed:
+            self.metadata = made.metadata
+            self.codes = Deflated.of(self._quantiser.read(made))
+
+    @property
     def condensed(self) -> CondensedSet | None:
         return files.from_bytes(self.file) if self.file else None
 
@@ -47,9 +48,8 @@ class CodedMemory(Groups):
     def counts(self) -> list[int]:
         return self.held
 
-    def rest(self) -> None:
-        """Free the decoded images."""
-        vars(self).pop("condensed", None)
+    def image(self, index: int) -> Tensor:
+        return self._quantiser.decode(self.codes.take([index]))[0]
 
     def degraded(self, images: Tensor) -> Tensor:
         """(count, channels, height, width) images, with the artefacts of the memory's own."""
@@ -59,71 +59,98 @@ class CodedMemory(Groups):
         self, new: ByClass, limits: Limits, condenser: Condenser, deadline: float, streamed: bool
     ) -> None:
         assert limits.bytes
-        like, codes = self.condensed, self._codes()
-        judged = (
-            like if like and streamed else condenser.describe(new, "none" if streamed else "auto")
-        )
-        families = judged.metadata.augmentation.families
-        if like and self.judged:  # what suits the memory has suited every experience
-            families = tuple(f for f in families if f in like.metadata.augmentation.families)
+        metadata, codes = self.metadata, self._by_class()
+        judged = metadata
+        if not (metadata and streamed):
+            judged = condenser.describe(new, "none" if streamed else "auto").metadata
+        families = judged.augmentation.families
+        if metadata and self.judged:  # what suits the memory has suited every experience
+            families = tuple(f for f in families if f in metadata.augmentation.families)
         self.judged |= not streamed
-        metadata = (like or judged).metadata
 
-        if like:
+        if metadata:
             quantiser, codes = _widened(self._quantiser, codes, new)
-            each = like.nbytes["images"] / len(like)
         else:
-            quantiser, each = self._first_quantiser(new, metadata, limits, streamed)
-        fitting = int(_SPARE * limits.bytes / each / len(self.groups))
-        most = min(limits.share(len(self.groups)), max(1, fitting))
-        if not streamed and max(map(len, new.values())) > most:
-            new, metadata = _condensed(new, most, each, condenser, deadline)
+            metadata = judged
+            most = min(limits.share(len(self.groups)), math.inf if streamed else max(self.seen))
+            space, class_bytes = judged.normalisation, self._lasting_bytes(limits)
+            quantiser = Quantiser.for_budget(_sample(new), space, class_bytes, most)
         stream = torch.Generator().manual_seed(condenser.seed + sum(self.seen))
-        for number, own in new.items():
-            fresh_codes = quantiser.encode(own)
-            old = codes.get(number, fresh_codes[:0])
+        if streamed:
+            fresh = {number: quantiser.encode(own) for number, own in new.items()}
+        else:
+            fresh, metadata = self._best(new, quantiser, metadata, limits, condenser, deadline)
+        for number, own in fresh.items():
+            old = codes.get(number, own[:0])
             if streamed:
-                codes[number] = _sampled(old, fresh_codes, self.seen[number], stream)
+                codes[number] = _sampled(old, own, self.seen[number], stream)
             else:  # the old and the new images of a returning class count alike
                 turns = torch.cat([torch.arange(len(old)), torch.arange(len(own))])
-                codes[number] = torch.cat([old, fresh_codes])[turns.argsort(stable=True)]
+                codes[number] = torch.cat([old, own])[turns.argsort(stable=True)]
         augmentation = Augmentation(families)
         metadata = replace(metadata, normalisation=quantiser.space, augmentation=augmentation)
-        self._store(codes, quantiser, metadata, limits, most)
+        self._store(codes, quantiser, metadata, limits)
 
     def shrink(self, limits: Limits, condenser: Condenser, deadline: float) -> None:
-        assert self.condensed
-        most = limits.share(len(self.groups))
-        self._store(self._codes(), self._quantiser, self.condensed.metadata, limits, most)
+        self._store(self._by_class(), self._quantiser, self.metadata, limits)
 
     @property
     def _quantiser(self) -> Quantiser:
-        assert self.condensed
-        return Quantiser(self.condensed.metadata.normalisation, self.step)
+        return Quantiser(self.metadata.normalisation, self.step)
 
-    def _first_quantiser(
-        self, new: ByClass, metadata: Any, limits: Limits, streamed: bool
-    ) -> tuple[Quantiser, float]:
-        """The quantiser for the whole run, and the bytes that an image takes under it."""
+    def _lasting_bytes(self, limits: Limits) -> float:
+        """The share that a class is likely to end with."""
         assert limits.bytes
-        images = torch.cat([own[:: len(own) // _SAMPLE + 1] for own in new.values()])
-        share = limits.bytes / max(_FINAL_CLASSES, len(self.groups))
-        available = min(limits.share(len(self.groups)), math.inf if streamed else max(self.seen))
-        quantiser = Quantiser.for_budget(images, metadata.normalisation, share, available)
-        labels = torch.zeros(len(images), dtype=torch.int64)
-        sample = quantiser.write(quantiser.encode(images), labels, metadata)
-        return quantiser, sample.nbytes["images"] / len(sample)
+        return limits.bytes / max(_FINAL_CLASSES, len(self.groups))
 
-    def _codes(self) -> ByClass:
-        if self.condensed is None:
+    def _best(
+        self,
+        new: ByClass,
+        quantiser: Quantiser,
+        metadata: Any,
+        limits: Limits,
+        condenser: Condenser,
+        deadline: float,
+    ) -> tuple[ByClass, Any]:
+        """The codes of as many images as may fit, the best first; and how they were made.
+
+        A method that works through the codec makes only those that later classes will leave room
+        for. Random real images fill the rest.
+        """
+        assert limits.bytes
+        each, classes = _image_bytes(quantiser, _sample(new), metadata), len(self.groups)
+        count = most = min(limits.share(classes), math.ceil(_SPARE * limits.bytes / each / classes))
+        storage = {"factor": 1}
+        if condenser.wants_bytes(shape_of(new)):
+            count = min(most, math.ceil(self._lasting_bytes(limits) / each))
+            images = count * len(new)  # at `each`, it is coded at about the memory's own step
+            least = _MOST_HEADER + images * _LEAST_IMAGE
+            storage = {"bytes": max(_HEADER + int(images * each), least) + _CLASS_HEADER * len(new)}
+        codes = {n: quantiser.encode(own) for n, own in new.items() if len(own) <= count}
+        if len(codes) == len(new):
+            return codes, metadata
+        padded = {number: repeated(own, count) for number, own in new.items()}
+        made = condenser.condense(padded, count, deadline, insist=True, **storage)
+        if made.soft:
+            raise OptionError("a memory in bytes holds hard labels; choose another method")
+        stream = torch.Generator().manual_seed(condenser.seed + condenser.runs)
+        numbers = map(int, made.metadata.label_values or ())
+        for number, best in zip(numbers, quantiser.read(made).split(count), strict=True):
+            if number not in codes:
+                order = torch.randperm(len(new[number]), generator=stream)
+                others = new[number][order[: min(most, len(order)) - count]]
+                codes[number] = torch.cat([best, quantiser.encode(others)])
+        return codes, made.metadata
+
+    def _by_class(self) -> ByClass:
+        if not self.file:
             return {}
-        return dict(enumerate(self._quantiser.read(self.condensed).split(self.held)))
+        return dict(enumerate(self.codes.take(range(sum(self.held))).split(self.held)))
 
-    def _store(
-        self, codes: ByClass, quantiser: Quantiser, metadata: Any, limits: Limits, most: int
-    ) -> None:
-        """Keep the first `most` of each class, or as many as fit."""
+    def _store(self, codes: ByClass, quantiser: Quantiser, metadata: Any, limits: Limits) -> None:
+        """Keep as many of each class's first images as fit."""
         assert limits.bytes
+        most = limits.share(len(self.groups))
         while True:
             kept = [codes[number][:most] for number in range(len(self.groups))]
             held = [len(own) for own in kept]
@@ -141,24 +168,19 @@ class CodedMemory(Groups):
             while most > 1 and sum(min(count, most) for count in held) > room:
                 most -= 1
         self.held, self.step, self.file = held, quantiser.step, files.to_bytes(made)
-        self.rest()
+        self.metadata, self.codes = about, Deflated.of(torch.cat(kept))
 
 
-def _condensed(
-    new: ByClass, most: int, each: float, condenser: Condenser, deadline: float
-) -> tuple[ByClass, Any]:
-    """At most so many images of each class, for about `each` bytes; and how they were made."""
-    *_, height, width = next(iter(new.values())).shape
-    budget = _HEADER + len(new) * (_CLASS_HEADER + most * math.ceil(each))
-    storage: dict[str, Any] = (
-        {"bytes": budget} if condenser.wants_bytes((height, width)) else {"factor": 1}
+def _sample(images: ByClass) -> Tensor:
+    return torch.cat([own[:: len(own) // _SAMPLE + 1] for own in images.values()])
+
+
+def _image_bytes(quantiser: Quantiser, images: Tensor, metadata: Any) -> float:
+    """What one of these takes in a file."""
+    labels = torch.zeros(len(images), dtype=torch.int64)
+    return quantiser.write(quantiser.encode(images), labels, metadata).nbytes["images"] / len(
+        images
     )
-    padded = {number: repeated(own, most) for number, own in new.items()}
-    fresh = condenser.condense(padded, most, deadline, **storage)
-    if fresh.soft:
-        raise OptionError("a memory in bytes holds hard labels; choose another method")
-    made = tiles_of(fresh)
-    return {n: made[n] if len(own) > most else own for n, own in new.items()}, fresh.metadata
 
 
 def _sampled(old: Tensor, new: Tensor, seen: int, stream: torch.Generator) -> Tensor:

@@ -3,7 +3,7 @@
 import random
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from dctoolkit import (
     Method,
     OptionError,
     Preview,
+    Quantiser,
     Shape,
     Task,
     Tiles,
@@ -69,10 +70,19 @@ class Condenser:
             if self.method is None and getattr(method, "claim", lambda _: None)(preview):
                 self.options = options
 
-    def wants_bytes(self, size: tuple[int, int]) -> bool:
-        """Whether the method is one for a budget in bytes, which optimises through the codec."""
-        claim = getattr(self._configured(), "claim", lambda _: None)
-        return bool(claim(Preview(size=size, bytes=1)) and not claim(Preview(size=size)))
+    def prefer_coded(self, shape: Shape) -> None:
+        """The default for a memory in bytes: `etch`, or `herding` where that is not at home."""
+        if self.method is None:
+            etches = "backbone" not in self.options and Condenser("etch", {}).wants_bytes(shape)
+            if not etches and "backbone" not in self.options:
+                self.options = {"network": "convnet:width=32"} | self.options  # needs no download
+            self.method = "etch" if etches else "herding"
+
+    def wants_bytes(self, shape: Shape) -> bool:
+        """Whether the method is one for a budget in bytes, which works through our codec."""
+        claim, size = getattr(self._configured(), "claim", lambda _: None), shape[1:]
+        coded = claim(Preview(size=size, bytes=1)) and not claim(Preview(size=size))
+        return bool(coded) and Quantiser.suits(shape)
 
     def packing(self, shape: Shape, ipc: int, counts: tuple[int, ...]) -> Tiles:
         """The method's own, unless its tiles would be very coarse.
@@ -134,6 +144,11 @@ class Condenser:
             self.overran = True
             message = f"{self.seconds:g} s is too short to condense an experience on this machine"
             warnings.warn(f"{message}, so it takes {needed:g} s", DCToolkitWarning, stacklevel=1)
+
+
+def shape_of(images: Mapping[Any, Tensor]) -> Shape:
+    _, channels, height, width = next(iter(images.values())).shape
+    return channels, height, width
 
 
 def tiles_of(made: CondensedSet) -> ByClass:

@@ -10,7 +10,7 @@ from avalanche.benchmarks.utils.transform_groups import TransformGroups
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dctoolkit import CondensedSet, DataError
+from dctoolkit import DataError
 from dctoolkit_avalanche.groups import Group
 
 
@@ -55,10 +55,7 @@ def read(dataset: Any) -> tuple[dict[Group, Tensor], Form]:
 
 
 def serve(memory: Any, form: Form) -> AvalancheDataset:
-    """A memory in the experiences' own values, augmented when it is trained on.
-
-    It is not looked into until an item is asked for, since a coded one is then decoded.
-    """
+    """A memory in the experiences' own values, augmented when it is trained on."""
     counts = zip(memory.groups, memory.counts, strict=True)
     own = [group for group, count in counts for _ in range(count)]
     attributes = [DataAttribute([group.label for group in own], "targets")]
@@ -75,9 +72,16 @@ def serve(memory: Any, form: Form) -> AvalancheDataset:
     )
 
 
-def denormalise(condensed: CondensedSet, images: Tensor) -> Tensor:
-    """From the set's normalised values back to the experiences' own."""
-    space = condensed.metadata.normalisation
+def augmented(metadata: Any, images: Tensor) -> Tensor:
+    """Images in the experiences' own values, under the memory's augmentation."""
+    if not metadata.augmentation.families:
+        return images
+    return denormalise(metadata, metadata.augmentation(metadata.normalisation.from_source(images)))
+
+
+def denormalise(metadata: Any, images: Tensor) -> Tensor:
+    """From the memory's normalised values back to the experiences' own."""
+    space = metadata.normalisation
     mean, std = (images.new_tensor(values)[:, None, None] for values in (space.mean, space.std))
     return images * std + mean
 
@@ -94,10 +98,7 @@ class _Items(Dataset[tuple[Tensor, Any]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
         label, dtype = self.groups[index].label, self.form.label_dtype
         target = label if dtype is None else torch.tensor(label, dtype=dtype)
-        made = self.memory.condensed  # not its item, which a user's `transform` would change
-        data = made.training_images
-        pixels = made.metadata.codec.decode(data.pixels[data.rows[index]][None].float(), data.size)
-        return data.space.to_source(pixels[0]), target
+        return self.memory.image(index), target
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +108,8 @@ class _Transform:
     augmented: bool
 
     def __call__(self, image: Tensor) -> Tensor:
-        made = self.memory.condensed
-        if self.augmented and made.metadata.augmentation.families:
-            image = denormalise(made, made.metadata.augmentation(made.normalise(image[None])))[0]
+        if self.augmented:
+            image = augmented(self.memory.metadata, image[None])[0]
         if not self.form.dtype.is_floating_point:
             image = image.round().clamp(0, torch.iinfo(self.form.dtype).max)
         return image.reshape(self.form.shape).to(self.form.dtype)

@@ -4,12 +4,13 @@ import time
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dctoolkit import Augmentation, CondensedSet, DCToolkitWarning, Tiles, TimeBudgetError
-from dctoolkit_avalanche.condenser import ByClass, Condenser, by_class, repeated, tiles_of
+from dctoolkit_avalanche.condenser import ByClass, Condenser, by_class, repeated, shape_of, tiles_of
 from dctoolkit_avalanche.groups import Groups, Limits, joined
 
 _NEW_SHARE = 0.75  # of the time, where old classes must shrink too
@@ -51,7 +52,7 @@ class Memory(Groups):
         if self.whole:
             tiles, new, self.judged = {}, joined(tiles, new), False
         codec = self._codec(new, ipc, tuple(map(len, new.values())), condenser)
-        most, size = ipc * codec.tiles, _size(new)
+        most, size = ipc * codec.tiles, shape_of(new)[1:]
         real = dict(new)
         if self.soft:  # one set of labels covers the whole memory, so the old classes take part
             mean = sum(map(len, new.values())) // len(new)
@@ -126,8 +127,16 @@ class Memory(Groups):
         """Each group's items."""
         return list(self.condensed.training_images.counts) if self.condensed else []
 
-    def rest(self) -> None:
-        """Free what only training needs. Raw images are that already."""
+    @property
+    def metadata(self) -> Any:
+        return self.condensed and self.condensed.metadata
+
+    def image(self, index: int) -> Tensor:
+        """Not the set's own item, which a user's `transform` would change."""
+        assert self.condensed
+        data, codec = self.condensed.training_images, self.metadata.codec
+        pixels = codec.decode(data.pixels[data.rows[index]][None].float(), data.size)
+        return data.space.to_source(pixels[0])
 
     def degraded(self, images: Tensor) -> Tensor:
         """(count, channels, height, width) images, as coarse as the memory's own."""
@@ -160,7 +169,7 @@ class Memory(Groups):
         """Packing is chosen when the memory first overflows."""
         if self.condensed and not self.whole:
             return Tiles(self.condensed.metadata.factor)
-        return condenser.packing((next(iter(new.values())).shape[1], *_size(new)), ipc, counts)
+        return condenser.packing(shape_of(new), ipc, counts)
 
     def _tiles(self) -> ByClass:
         stored = by_class(self.condensed) if self.condensed else []
@@ -213,8 +222,3 @@ def _shrunk(
         return tiles_of(
             condenser.condense(crowded, most, deadline, insist=insist, factor=1, augment=augment)
         )
-
-
-def _size(images: ByClass) -> tuple[int, int]:
-    *_, height, width = next(iter(images.values())).shape
-    return height, width

@@ -61,14 +61,11 @@ class Rehearsal(SupervisedPlugin):
             coarse = coarse if sharp.is_floating_point() else coarse.round()
             images[new] = coarse.reshape(sharp.shape).to(sharp.dtype)
 
-    def after_training_exp(self, strategy: Any, **_: Any) -> None:
-        self.rehearses.memory.rest()
-
     def before_backward(self, strategy: Any, **_: Any) -> None:
         """Soft labels crash Avalanche's collation, so they get a batch of their own."""
-        condensed, form = self.rehearses.condensed, self.rehearses.form
-        if not condensed.soft:
+        if not (self.rehearses.memory.soft and self.rehearses.condensed.soft):
             return
+        condensed, form = self.rehearses.condensed, self.rehearses.form
         if self._moved is None or self._moved[0] is not condensed.labeller:
             self._moved = condensed.labeller, condensed.labeller.to(strategy.device)
         labeller, data = self._moved[1], replace(condensed.training_images, device=strategy.device)
@@ -77,7 +74,7 @@ class Rehearsal(SupervisedPlugin):
         crops, targets = labeller.batch(data, torch.zeros_like(chosen), chosen, recipe)
         tasks, labels = torch.tensor(self.rehearses.memory.groups, device=strategy.device).T
         own = tasks[data.labels[chosen]]
-        images = denormalise(condensed, crops).reshape(-1, *form.shape).to(form.dtype)
+        images = denormalise(condensed.metadata, crops).reshape(-1, *form.shape).to(form.dtype)
         logits = avalanche_forward(strategy.model, images, own)
         for task in own.unique():  # each image's loss is over its own task's classes
             rows, groups = own == task, tasks == task

@@ -7,7 +7,7 @@ closed form. Real images pass through the backbone only once.
 import math
 import statistics
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -54,6 +54,11 @@ class Retouch:
         None
     )
     lr: Annotated[float | None, "The images' learning rate, on pixels from 0 to 1."] = None
+    objective: Annotated[
+        Literal["probe", "means"], "Tell these classes apart, or match each one's mean feature."
+    ] = "probe"
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"memory": {"objective": "means", "lr": 0.005}}
 
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, backbone_size=self.backbone_size)
@@ -99,6 +104,7 @@ class Retouch:
         lr = (self.lr or LR) * (space.high[0] - space.low[0]) / statistics.fmean(space.std)
         count = -(-len(start) // (CHUNK if run.device.type == "cpu" else 10 * CHUNK))
         chunks = [torch.arange(i, len(start), count, device=run.device) for i in range(count)]
+        objective = problem.loss if self.objective == "probe" else problem.distance
         mirror = "flip" in run.augmentation.families
 
         for step in run.steps(STEPS, start=start, change=change, seen=seen, optimiser=optimiser):
@@ -116,8 +122,9 @@ class Retouch:
                 images = run.enlarge(tiles)
                 found = embed(backbone, images if plain else _crops(images, backbone.side, mirror))
                 mixed = found + memory * (seen[rows] - found.detach())
-                loss = problem.loss(seen.index_copy(0, rows, mixed))
-                loss = loss if plain else loss - problem.clarity(found, rows)
+                loss = objective(seen.index_copy(0, rows, mixed))
+                if not plain and self.objective == "probe":
+                    loss = loss - problem.clarity(found, rows)
                 (gradient[rows],) = torch.autograd.grad(loss, own)
                 latest[rows], losses[rows] = mixed.detach(), loss.detach()
             change.grad, seen[: len(start)] = step.total(gradient), step.total(latest)

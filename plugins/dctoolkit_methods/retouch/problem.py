@@ -22,6 +22,7 @@ SCALES = 8.0, 14.0  # of the logits, for one image a class and from ten: fewer o
 MOST_ROWS = 256  # that the probe is fitted to; rivals get those that the part leaves
 MOST_REAL = 4096  # that it is scored on
 _AXES_RIDGE = 0.01
+_EACH_WEIGHT = 0.3  # of each image's own distance, so that a class can later lose any of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,16 @@ class Problem:
         """Of the probe that is fitted to these rows, in the place of `self.features`."""
         scale = SCALES[0] + (SCALES[1] - SCALES[0]) * min(1, math.log10(self.each))
         return probe_loss(features, self.targets, self.real, self.real_labels, RIDGE, scale)
+
+    def distance(self, features: Tensor) -> Tensor:
+        """From these rows to their classes' real means. It holds whatever classes come later."""
+        members = F.one_hot(self.real_labels, self.targets.shape[1]).float()
+        wanted, had = (
+            F.normalize(rows.T, p=1) @ values
+            for rows, values in ((members, self.real), (self.targets, features))
+        )
+        each = (features - self.targets @ wanted).square().mean()
+        return ((had - wanted).square().mean() + _EACH_WEIGHT * each) / self.real.square().mean()
 
     def clarity(self, features: Tensor, rows: Tensor) -> Tensor:
         """These rows' share of how clearly the images show their classes, each on its own.
