@@ -1,14 +1,8 @@
 """Class-incremental learning with each kind of memory: `python -m benchmarks.continual DATA...`.
 
-Every memory is used both ways in one run, with the same network, augmentation and steps: replayed
-beside one pass over each experience, and as the only data of a fresh network. Other settings:
-
-- In the bytes of `--memory` raw images: `--memories coded,etch,webp,class-balanced,herding
-  --time 1m --retrain-steps 1000`.
-- A pretrained model: `--memories default,class-balanced,herding --memory 20 --size 128 --time 1m
-  --model timm/resnet18.a1_in1k --lr 0.0001 --retrain-steps 30`.
-- The DM paper's, on CIFAR-100: `--memories default,dm,herding --memory 2000 --per-class 20
-  --orders 1 --model convnet --retrain-steps 4000 --time 10m --other-time 10m`.
+Every memory is used both ways in one run: replayed beside each experience, and at the end as the
+only data of a fresh network. The network, the steps and the augmentation of every batch are the
+same for all. A memory is always made on the CPU; `--device` is where the networks train.
 """
 
 import io
@@ -20,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +22,7 @@ import click
 import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
-from avalanche.benchmarks.utils.transform_groups import TransformGroups
+from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from avalanche.training import storage_policy as policies
 from avalanche.training.determinism.rng_manager import RNGManager
@@ -39,14 +33,13 @@ from torch.utils.data import TensorDataset
 from torchvision.transforms.functional import pil_to_tensor
 
 import dctoolkit
-from benchmarks.figure import draw_continual
-from benchmarks.harness import HERE, Results
+from benchmarks.harness import Results, device_name
 from dctoolkit import Augmentation, Images
+from dctoolkit.evaluation.probe import probe_predictions
 from dctoolkit.images.pictures import to_pil
 from dctoolkit_avalanche import CondensedBuffer
-from dctoolkit_avalanche.rehearsal import Rehearsal
 
-MEMORIES = ("mosaic", "class-balanced", "herding", "dm", "sre2l")
+MEMORIES = ("bytes", "webp", "class-balanced", "herding")
 BATCH, RETRAIN_BATCH, LR = 64, 32, 0.002
 RIFF = 20  # bytes of a WebP file's container
 
@@ -57,19 +50,21 @@ class Setting:
     memory: int
     per_class: int | None
     time: str
-    other_time: str
     model: str
+    epochs: int
     retrain_steps: int
     validation: bool
     size: int | None
     lr: float
     webp_quality: int
+    device: str
 
     def __str__(self) -> str:
-        text = f"{self.steps} steps, {self.memory} images, {self.time} or {self.other_time}"
-        text += f", {self.model}" + (f", {self.per_class} per class" if self.per_class else "")
+        text = f"{self.steps} steps, {self.memory} images, {self.time}, {self.model}"
+        text += f", {self.per_class} per class" * bool(self.per_class)
         text += f", {self.size} px" * bool(self.size) + f", lr {self.lr}" * (self.lr != LR)
-        return f"{text}, retrained for {self.retrain_steps}" + ", validation" * self.validation
+        text += f", {self.epochs} epochs, retrained for {self.retrain_steps}"
+        return text + ", validation" * self.validation
 
 
 class FirstHerded(policies.HerdingSelectionStrategy):
@@ -119,33 +114,40 @@ class WebP(policies.ExemplarsBuffer):
 
 
 class Network(nn.Module):
-    """Herding reads a layer's output by its name."""
+    """It augments what it is trained on. Herding reads a layer's output by its name."""
 
-    def __init__(self, spec: str, data: Images) -> None:
+    def __init__(self, setting: Setting, data: Images, augmentation: Augmentation) -> None:
         super().__init__()
-        self.body = dctoolkit.build_network(spec, data.shape, data.num_classes)
-        self.embedding = nn.Identity()
+        self.body = dctoolkit.build_network(setting.model, data.shape, data.num_classes)
+        self.embedding, self.augmentation = nn.Identity(), augmentation
 
     def forward(self, images: Tensor) -> Tensor:
         if torch.is_grad_enabled():
-            return self.body(images)
+            return self.body(self.augmentation(images))
         return self.embedding(dctoolkit.embed(self.body, images))
 
 
-class View(policies.ExemplarsBuffer):
-    """Another policy's images, under our augmentation if they have none of their own."""
+class Cosine(SupervisedPlugin):
+    """The rate falls to zero over each experience."""
 
-    def __init__(self, policy: Any, augmentation: Augmentation, updates: bool) -> None:
+    def before_training_iteration(self, strategy: Any, **_: Any) -> None:
+        clock, (group,) = strategy.clock, strategy.optimizer.param_groups
+        done = clock.train_exp_iterations / (strategy.train_epochs * len(strategy.dataloader))
+        group["lr"] = strategy.optimizer.defaults["lr"] * (1 + math.cos(math.pi * done)) / 2
+
+
+class View(policies.ExemplarsBuffer):
+    """Another policy's images, with no augmentation of their own."""
+
+    def __init__(self, policy: Any, updates: bool) -> None:
         super().__init__(policy.max_size)
-        self.policy, self.augmentation, self.updates = policy, augmentation, updates
+        self.policy, self.updates = policy, updates
         self.seconds: list[float] = []
 
     @property
     def buffer(self) -> Any:
-        if isinstance(self.policy, CondensedBuffer):
-            return self.policy.buffer
-        groups = TransformGroups({"train": lambda x: self.augmentation(x[None])[0], "eval": None})
-        return AvalancheDataset([self.policy.buffer], transform_groups=groups)
+        own = self.policy.buffer
+        return own.replace_current_transform_group(None) if len(own) else own
 
     def update(self, strategy: Any, **_: Any) -> None:
         if self.updates:
@@ -165,11 +167,11 @@ def read(
     from dctoolkit.data.split import Request
     from dctoolkit.evaluation.references import find_references
 
-    holdout = 0.05 if validation else 0.0
-    probe = dctoolkit.compress(data, "random", ipc=1, size=size, holdout=holdout, progress=False)
-    found = find_references(probe, None, data, validation, Request())
+    holdout = 0.2 if validation else 0.0
+    like = dctoolkit.compress(data, "random", ipc=1, size=size, holdout=holdout, progress=False)
+    found = find_references(like, None, data, validation, Request())
     assert found.real
-    return found.real, found.test, probe.metadata.augmentation
+    return found.real, found.test, like.metadata.augmentation
 
 
 def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
@@ -177,15 +179,13 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
     sets = (TensorDataset(part.take(torch.arange(len(part))), part.labels) for part in (real, test))
     benchmark = nc_benchmark(*sets, n_experiences=setting.steps, task_labels=False, seed=order)
     RNGManager.set_random_seeds(order)
-    first, second = (Network(setting.model, real) for _ in range(2))
+    first, second = (Network(setting, real, augmentation).to(setting.device) for _ in range(2))
 
-    families, fixed = ",".join(augmentation.families), setting.per_class
-    seconds = setting.time if name in ("mosaic", "coded", "etch", "default") else setting.other_time
-    ours = partial(
-        CondensedBuffer, time=seconds, augment=families, per_class=fixed, seed=100 * order
-    )
-    budget = setting.memory * math.prod(real.shape)
-    backbone = {"backbone": setting.model} if dctoolkit.is_pretrained(setting.model) else {}
+    fixed, budget = setting.per_class, setting.memory * math.prod(real.shape)
+    options = {"time": setting.time, "augment": ",".join(augmentation.families), "device": "cpu"}
+    ours = partial(CondensedBuffer, per_class=fixed, seed=100 * order, **options)
+    pretrained = dctoolkit.is_pretrained(setting.model)
+    backbone = {"backbone": setting.model, "backbone_size": setting.size} if pretrained else {}
     choices: dict[str, Callable[[], Any]] = {
         "class-balanced": lambda: policies.ClassBalancedBuffer(
             setting.memory, not fixed, setting.memory // fixed if fixed else None
@@ -194,35 +194,52 @@ def run(data: str, name: str, order: int, setting: Setting) -> dict[str, Any]:
             setting.memory, "class", FirstHerded(first, fixed or setting.memory)
         ),
         "webp": lambda: WebP(setting.memory, budget, setting.webp_quality, real),
-        "coded": lambda: ours(max_bytes=budget),
-        "etch": lambda: ours(method="etch", max_bytes=budget),
+        "bytes": lambda: ours(max_bytes=budget),
         "default": lambda: ours(setting.memory, **backbone),
     }
     policy = choices.get(name, partial(ours, setting.memory, name))()
-    view = View(policy, augmentation, updates=True)
-    replay = ReplayPlugin(policy.max_size, storage_policy=view)
-    retrain = GDumbPlugin(policy.max_size)
-    retrain.storage_policy = View(policy, augmentation, updates=False)
-    rehearsal = [Rehearsal(policy)] if isinstance(policy, CondensedBuffer) else []
-    strategies = {
-        "replay": naive(first, [replay], BATCH, setting.lr),
-        "retrain": naive(second, [retrain, *rehearsal], RETRAIN_BATCH, setting.lr),
+    view = View(policy, updates=True)
+    plugin = ReplayPlugin(policy.max_size, storage_policy=view)
+    replay = naive(first, [plugin, Cosine()], BATCH, setting.lr, setting.device)
+    replay.train_epochs, scores = setting.epochs, []
+    for experience in benchmark.train_stream:
+        replay.train(experience)
+        seen = torch.isin(test.labels, torch.tensor(list(experience.classes_seen_so_far)))
+        scores.append(round(dctoolkit.accuracy(first.body, test.subset(seen.nonzero()[:, 0])), 2))
+
+    plugins = [GDumbPlugin(policy.max_size), Cosine()]
+    plugins[0].storage_policy = View(policy, updates=False)
+    if isinstance(policy, CondensedBuffer) and policy.memory.soft:
+        plugins.append(policy.plugin)
+    retrain = naive(second, plugins, RETRAIN_BATCH, setting.lr, setting.device)
+    retrain.train_epochs = -(-setting.retrain_steps // -(-len(policy.buffer) // RETRAIN_BATCH))
+    retrain.train(experience)
+    return {
+        "replay": scores,
+        "retrain": round(dctoolkit.accuracy(second.body, test), 2),
+        "probe": probe(policy.buffer, test, setting) if pretrained else None,
+        "images": len(policy.buffer),
+        "seconds": view.seconds,
+        "trained on": device_name(setting.device),
     }
 
-    scores: dict[str, list[float]] = {mode: [] for mode in strategies}
-    for experience in benchmark.train_stream:
-        seen = torch.isin(test.labels, torch.tensor(list(experience.classes_seen_so_far)))
-        for mode, strategy in strategies.items():
-            if mode == "retrain":
-                images = setting.retrain_steps * RETRAIN_BATCH
-                strategy.train_epochs = max(1, round(images / len(policy.buffer)))
-            strategy.train(experience, reset_optimizer_state=mode == "retrain")
-            score = dctoolkit.accuracy(strategy.model.body, test.subset(seen.nonzero()[:, 0]))
-            scores[mode].append(round(score, 2))
-    return scores | {"seconds": view.seconds}
+
+def probe(memory: Any, test: Images, setting: Setting) -> float:
+    """The accuracy of the `probe` protocol, on the pretrained weights as they came."""
+    backbone = dctoolkit.load_backbone(setting.model).suited_to(test.size).reading(test.space)
+    stored = torch.stack([image for image, *_ in memory.eval()])
+    with torch.no_grad():
+        known, queries = (
+            dctoolkit.embed(backbone.to(setting.device), images.to(setting.device)).float().cpu()
+            for images in (stored, test.take(torch.arange(len(test))))
+        )
+    right = probe_predictions(known, torch.tensor(list(memory.targets)), queries) == test.labels
+    return round(100 * float(right.float().mean()), 2)
 
 
-def naive(model: nn.Module, plugins: list[Any], batch: int, lr: float = LR) -> Any:
+def naive(
+    model: nn.Module, plugins: list[Any], batch: int, lr: float = LR, device: str = "cpu"
+) -> Any:
     return Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), lr, foreach=True),
@@ -231,44 +248,33 @@ def naive(model: nn.Module, plugins: list[Any], batch: int, lr: float = LR) -> A
         eval_mb_size=256,
         plugins=plugins,
         evaluator=EvaluationPlugin(loggers=[]),
+        device=device,
     )
 
 
 @click.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("--steps", default=5, show_default=True, help="Experiences.")
-@click.option("--memory", default=100, show_default=True, help="Stored images.")
-@click.option(
-    "--time", default="40s", show_default=True, help="The default method's, for an experience."
-)
+@click.option("--memory", default=100, show_default=True, help="Raw images, or their bytes.")
+@click.option("--time", default="1m", show_default=True, help="To condense an experience.")
 @click.option("--per-class", type=int, help="A fixed number for each class, as in the papers.")
-@click.option("--other-time", default="15s", show_default=True, help="The other methods'.")
-@click.option("--model", default="convnet:width=16", show_default=True)
-@click.option("--retrain-steps", default=200, show_default=True)
+@click.option("--model", default="convnet", show_default=True)
+@click.option("--epochs", default=3, show_default=True, help="Of each experience, under replay.")
+@click.option("--retrain-steps", default=3000, show_default=True)
 @click.option("--lr", default=LR, show_default=True)
 @click.option("--size", type=int, help="The images' side.")
 @click.option("--webp-quality", default=30, show_default=True)
-@click.option("--memories", default=",".join(MEMORIES), help="Or default, coded, etch and webp.")
+@click.option("--memories", default=",".join(MEMORIES), help="Or default, or a method's name.")
 @click.option("--orders", default=3, show_default=True, help="Class orders.")
+@click.option("--device", default="cpu", show_default=True)
 @click.option("--validation", is_flag=True, help="Score on a share of the training set, to tune.")
 @click.option("--only", default="", help="A regular expression for the keys to measure.")
-@click.option("--figure", type=Path, default=HERE.parent / "docs" / "continual.png")
-def main(
-    data: tuple[str, ...], memories: str, orders: int, only: str, figure: Path, **values: Any
-) -> None:
+def main(data: tuple[str, ...], memories: str, orders: int, only: str, **values: Any) -> None:
     results, setting = Results("continual"), Setting(**values)
-    curves: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for name in memories.split(","):
-        for order in range(orders):
-            for location in data:
-                label = f"webp {setting.webp_quality}" if name == "webp" else name
-                key = f"{Path(location).name} {label} order {order} | {setting}"
-                if re.search(only, key):
-                    results.once(key, partial(run, location, name, order, setting))
-                if key in results.rows:
-                    curves.setdefault((Path(location).name, name), []).append(results.rows[key])
-    if memories == ",".join(MEMORIES):
-        draw_continual(curves, figure)
+    for order, name, location in product(range(orders), memories.split(","), data):
+        label = f"webp {setting.webp_quality}" if name == "webp" else name
+        if re.search(only, key := f"{Path(location).name} {label} order {order} | {setting}"):
+            results.once(key, partial(run, location, name, order, setting))
 
 
 if __name__ == "__main__":

@@ -53,23 +53,3 @@ def draw_speed(rows: dict[str, Any], path: Path) -> None:
         axes.margins(y=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
-
-
-def draw_continual(curves: dict[tuple[str, str], list[dict[str, Any]]], path: Path) -> None:
-    """Accuracy on the classes seen after each step, averaged over the class orders."""
-    sets = list(dict.fromkeys(data for data, _ in curves))
-    figure = Figure(figsize=(9, 0.5 + 2.8 * len(sets)), dpi=110, layout="constrained")
-    grid = figure.subplots(len(sets), 2, squeeze=False, sharey="row")
-    greys = {"class-balanced": "#a1a1aa", "herding": "#52525b"}
-    for (data, name), rows in curves.items():
-        for axes, mode in zip(grid[sets.index(data)], ("retrain", "replay"), strict=True):
-            means = [fmean(step) for step in zip(*(row[mode] for row in rows), strict=True)]
-            steps, style = range(1, len(means) + 1), "--" if name in greys else "-"
-            axes.plot(steps, means, style, marker=".", color=(COLOURS | greys)[name], label=name)
-            how = "retrained from memory" if mode == "retrain" else "with replay"
-            axes.set(title=f"{TITLES.get(data, data)}, {how}", xlabel="Step", xticks=steps)
-            axes.spines[["top", "right"]].set_visible(False)
-        grid[sets.index(data)][0].set_ylabel("Accuracy (%)")
-    handles, names = grid[0][0].get_legend_handles_labels()
-    figure.legend(handles, names, loc="outside upper center", ncols=len(names), frameon=False)
-    figure.savefig(path)

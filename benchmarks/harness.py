@@ -64,6 +64,11 @@ def hardware() -> str:
     return f"{cores} core{'s' * (cores > 1)} of {processor}, {extensions}, torch {version('torch')}"
 
 
+def device_name(device: str | torch.device) -> str:
+    kind = torch.device(device).type
+    return torch.cuda.get_device_name(device) if kind == "cuda" else kind
+
+
 class Results:
     """One JSON file of named measurements."""
 

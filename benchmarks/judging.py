@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from benchmarks.harness import Results, run_python
+from benchmarks.harness import HERE, Results, run_compress, run_python
 from dctoolkit.evaluation.sweep import SIZES
 
 
@@ -24,13 +24,15 @@ def verdict(data: Path) -> dict[str, Any]:
     """A verdict's time does not depend on how long the set was optimised for."""
     with tempfile.TemporaryDirectory() as folder:
         file, cache = Path(folder, "set.safetensors"), f"{folder}/cache"
-        _run(cache, "compress", data, "--ipc=10", "--time=90s", "-o", file)
+        run_compress(cache, file, data, "--ipc=10", "--time=90s")
         return _run(cache, "evaluate", file)
 
 
 def sweep(data: Path, sizes: tuple[int, ...]) -> dict[str, Any]:
+    page = HERE / "sets" / f"sweep-{len(sizes)}.html"
+    page.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as cache:
-        return _run(cache, "sweep", data, *(f"--ipc={size}" for size in sizes))
+        return _run(cache, "sweep", data, *(f"--ipc={size}" for size in sizes), "--report", page)
 
 
 @click.command()

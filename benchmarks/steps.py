@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import dctoolkit
-from benchmarks.harness import Results
+from benchmarks.harness import Results, device_name
 from dctoolkit.images.augment import PUBLISHED
 from dctoolkit.utils.hardware import choose_device
 from dctoolkit_methods.losses.batch_norm_distance import batch_norm_gaps, published_distance
@@ -119,7 +119,7 @@ def resnet_costs(device: torch.device, side: int) -> dict[str, float]:
 @click.option("--only", default="", help="Measure only what has this in its name.")
 def main(name: str, only: str) -> None:
     device, results = choose_device(name), Results("steps")
-    card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    card = device_name(device)
     for case in CASES:
         slow = device.type == "cpu" and (case.preset == "paper" or case.classes > 10)
         if only in (key := f"{case} on {card}") and (only or not slow):

@@ -21,7 +21,7 @@ import click
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.harness import HERE, Results
+from benchmarks.harness import HERE, Results, testing_data
 from dctoolkit import CondensedSet, build_network, evaluate, load
 
 # One 32 px image through the 32-wide ConvNet, as direct convolutions. Winograd's algorithm needs
@@ -106,7 +106,7 @@ def main(data: Path, other: Path, only: str, seconds: int) -> None:
             for name, run in sides.items():
                 made, wall = run(f"--method={method}", f"--time={seconds}s")
                 steps = made.metadata.steps
-                result = evaluate(made, data / "cifar10" / "test", control=False, whole=False)
+                result = evaluate(made, testing_data(data / "cifar10"), control=False, whole=False)
                 row[f"{name}_accuracy"] = round(result.accuracy.mean, 1)
                 rates.append(steps / wall)
                 share = round(rates[-1] * step_flops(method) / peak, 2)

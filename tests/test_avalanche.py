@@ -14,7 +14,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import dctoolkit
-from dctoolkit import DCToolkitWarning, OptionError
+from dctoolkit import DCToolkitWarning, OptionError, Quantiser
+from dctoolkit.codecs import dct
 
 needs("avalanche")
 
@@ -25,6 +26,7 @@ from avalanche.training import Naive
 from avalanche.training.plugins import EvaluationPlugin, GDumbPlugin, ReplayPlugin
 
 from dctoolkit_avalanche import CondensedBuffer, CondensedReplay
+from dctoolkit_avalanche.condenser import Condenser
 
 BRIEF = {"steps": 2, "augment": "crop"}
 
@@ -323,7 +325,7 @@ def test_a_stream_is_sampled_evenly_from_start_to_end():
     assert ((thirds - 40).abs() <= 12).all(), thirds
 
 
-@pytest.mark.parametrize("options", [{}, {"retrain": True, "method": "etch", "expert_epochs": 1}])
+@pytest.mark.parametrize("options", [{"method": "herding"}, {"retrain": True, "expert_epochs": 1}])
 def test_a_memory_in_bytes_fills_its_budget_and_shrinks_with_no_loss(options, tmp_path):
     retrain = "retrain" in options
     options = options | {"max_bytes": "4kB", "steps": 1, "augment": "none"}
@@ -331,7 +333,6 @@ def test_a_memory_in_bytes_fills_its_budget_and_shrinks_with_no_loss(options, tm
     history = []
     for experience in stream(data=digits(each=130)):
         strategy.train(experience)
-        assert "condensed" not in vars(strategy.memory.memory)  # it rests coded
         strategy.memory.save(tmp_path / "set")
         assert 3800 < (tmp_path / "set").stat().st_size <= 4000
         history.append(dctoolkit.load(tmp_path / "set"))
@@ -341,6 +342,37 @@ def test_a_memory_in_bytes_fills_its_budget_and_shrinks_with_no_loss(options, tm
     assert torch.equal(last, first[: len(last)])
     assert len(history[-1]) > 4000 // 64  # more than raw images would fit, header or none
     assert accuracy(strategy.model, digits()) > 0.8
+
+
+def test_a_memory_in_bytes_decodes_only_the_images_that_are_replayed(monkeypatch):
+    buffer = CondensedBuffer(method="random", max_bytes="4kB", augment="none")
+    strategy, (first, second, _) = replaying(buffer), stream()
+    strategy.train(first)
+    stored, sizes, decode = [image for image, _ in buffer.condensed], [], dct.dequantised
+    monkeypatch.setattr(dct, "dequantised", lambda x, step: sizes.append(len(x)) or decode(x, step))
+    monkeypatch.setattr(buffer, "post_adapt", lambda *_: None)
+    strategy.train(second)
+    assert max(sizes) <= strategy.train_mb_size < len(stored)
+    torch.testing.assert_close([image for image, *_ in buffer.buffer.eval()], stored)
+
+
+def test_only_the_images_that_will_last_are_etched_and_they_are_not_rounded_again(monkeypatch):
+    made, condense = [], Condenser.condense
+    monkeypatch.setattr(
+        Condenser, "condense", lambda *a, **k: made.append(condense(*a, **k)) or made[-1]
+    )
+    images = nn.functional.interpolate(torch.randn(1200, 3, 8, 8), 32, mode="bicubic")
+    data = TensorDataset(images.mul(0.2).add(0.5).clamp(0, 1), torch.arange(1200) % 2)
+    buffer = CondensedBuffer(max_bytes="100kB", steps=2, expert_epochs=0.1, augment="none")
+    buffer.post_adapt(None, stream(experiences=1, data=data)[0])
+    (etched,), held = made, buffer.condensed
+    assert etched.metadata.method == "etch"
+    assert len(held) == pytest.approx(5 * len(etched), rel=0.15)  # two classes, of ten to come
+    ours = Quantiser(held.metadata.normalisation, held.contents.coded.coding.step)
+    theirs = Quantiser(etched.metadata.normalisation, etched.contents.coded.coding.step)
+    assert theirs.step == pytest.approx(ours.step, rel=0.1)
+    first = ours.read(held)[: etched.metadata.ipc]
+    assert torch.equal(first.sign(), theirs.read(etched)[: len(first)].sign())
 
 
 def test_new_images_get_the_artefacts_of_a_coded_memory():
@@ -427,8 +459,7 @@ def test_the_benchmark_takes_ten_steps(two_steps, tmp_path, monkeypatch):
         "--retrain-steps=20",
         "--model=mlp",
     ]
-    flags += ["--only=mosaic|herding|balanced", f"--figure={tmp_path / 'figure.png'}"]
+    flags += ["--epochs=1", "--memories=default,herding,class-balanced"]
     continual.main(["digits", *flags], standalone_mode=False)
     rows = harness.Results("continual").rows.values()
-    assert [(len(row["replay"]), row["retrain"][-1] > 40) for row in rows] == [(10, True)] * 3
-    assert (tmp_path / "figure.png").exists()
+    assert [(len(row["replay"]), row["retrain"] > 40) for row in rows] == [(10, True)] * 3
