@@ -42,8 +42,8 @@ def test_a_teachers_bytes_do_not_buy_a_rank(cli, two_steps):
     rows = [
         line.split("│") for line in cli(*command, "-o", "sets").stdout.splitlines() if "│" in line
     ]
-    assert [row[1].strip() for row in rows[:3]] == list("123")
-    assert [cell.strip() for cell in rows[3][1:3]] == ["", "sre2l, soft labels"]
+    assert [row[0].strip() for row in rows[:3]] == list("123")
+    assert [cell.strip() for cell in rows[3][:2]] == ["", "sre2l, soft labels"]
     assert dctoolkit.load("sets/random factor=2.safetensors").metadata.factor == 2
 
     ranking = json.loads(cli(*command, "-o", "sets", "--json").stdout)["ranking"]

@@ -14,7 +14,9 @@ FLAGS = ["--method=random", "--ipc=8", "--ipc=1", "--model=mlp", "--seeds=2", "-
 
 
 def test_the_table_the_json_and_the_page_agree(cli):
-    table = cli("sweep", "digits", *FLAGS, "--whole", "-o", "sets", "--report=page.html").stdout
+    result = cli("sweep", "digits", *FLAGS, "--whole", "-o", "sets", "--report=page.html")
+    table = result.stdout
+    assert result.stderr.count("in 10 classes") == 1
     (command,) = commands("page.html")
     curve, page = json.loads(cli(*command, "--json").stdout), Page(Path("page.html").read_text())
     small, large = curve["points"]
@@ -39,8 +41,9 @@ def test_smaller_sets_share_part_of_the_largest_ones_time(monkeypatch, two_steps
         return make(self, name, arguments, *more, **how)[0], 1000
 
     monkeypatch.setattr(series.Series, "make", timed)
-    dctoolkit.sweep("digits", "random", ipc=[1, 4, 9], model="mlp", seeds=1, augment="none")
+    curve = dctoolkit.sweep("digits", "random", ipc=[1, 4, 9], model="mlp", seeds=1, augment="none")
     assert times == {"ipc-9": None, "ipc-4": 400, "ipc-1": 250}
+    assert "less time" in curve.caveat()
 
 
 def test_sizes_may_be_bytes(two_steps):

@@ -37,4 +37,4 @@ def sweep(data: str, as_json: bool, **options: Any) -> None:
     rows = curve.rows()
     print_lines(curve.points[-1].evaluation.conditions(trainings=False))
     print_table(rows[0], [list(row.values()) for row in rows])
-    print_lines(curve)
+    print_lines(curve, curve.caveat())

@@ -9,7 +9,7 @@ def print_table(names: Iterable[str], *sections: Iterable[Sequence[object]]) -> 
     """A cell of None is left empty."""
     from rich.table import Table  # every command imports this module, and few print a table
 
-    table = Table(*names)
+    table = Table(*names, show_edge=False, pad_edge=False)  # a sweep's then fits in 80 columns
     for column in table.columns:
         column.overflow = "fold"
     for rows in sections:

@@ -25,6 +25,8 @@ class Curve:
     """`ipc` or `bytes`."""
     points: tuple[Point, ...]
     """Smallest first."""
+    hurried: bool = False
+    """Whether the smaller sets shared a part of the largest one's time."""
 
     @property
     def whole(self) -> Whole | None:
@@ -46,6 +48,12 @@ class Curve:
         point = next((p for p in self.points if round(self.kept(p) or 0, 2) >= _ENOUGH), best)
         kept = f"{self.kept(point):.0%} of the whole set's accuracy"
         return f"{self._subject(point)} keeps {kept}."
+
+    def caveat(self) -> str:
+        text = (
+            "The smaller sets had less time than compress gives them, so they may do better there."
+        )
+        return text * self.hurried
 
     def _subject(self, point: Point) -> str:
         if self.unit == "bytes":

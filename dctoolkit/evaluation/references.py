@@ -72,7 +72,7 @@ def find_references(
     source = training.source
     if source.test and not validation and (record.has_test or not training.held_out):
         test_at = reading_like(condensed, source, source.test, request)
-        return found(source, test_at, f"{source.name} (its held-out split)")
+        return found(source, test_at, f"{source.name} (its test split)")
     if not training.held_out:
         raise DataError(
             f"no images of {source.name!r} were held out; name test data with --test, "

@@ -21,7 +21,7 @@ from dctoolkit.networks.factory import build_network
 from dctoolkit.sets.condensed import CondensedSet, load
 from dctoolkit.sets.export import folder_names
 from dctoolkit.utils.checks import name_of
-from dctoolkit.utils.progress import Progress
+from dctoolkit.utils.progress import Progress, without_repeats
 from dctoolkit.utils.seeding import private_state, reseed
 from dctoolkit.utils.storage import check_writable, replacing
 
@@ -39,6 +39,7 @@ class Series:
     progress: bool
     _seconds: dict[str, float] = field(default_factory=dict)
     """For each set that was begun, in that order."""
+    _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         parse_arguments(self.shared)
@@ -101,9 +102,10 @@ class Series:
         _warm_up()
         began = time.monotonic()
         try:
-            made = compress(
-                self.data, progress=self.progress, **{**self.shared, **arguments}, **running
-            )
+            with without_repeats(self._said):  # the data is described once
+                made = compress(
+                    self.data, progress=self.progress, **{**self.shared, **arguments}, **running
+                )
         finally:
             self._seconds[name] += time.monotonic() - began
             self._save()

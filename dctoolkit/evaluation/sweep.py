@@ -125,7 +125,7 @@ def sweep(
         own["holdout"] = made.metadata.source.holdout
         judging.protocol = result.protocol
 
-    curve = Curve(unit=unit, points=tuple(reversed(points)))
+    curve = Curve(unit=unit, points=tuple(reversed(points)), hurried="time" in own)
     if destination:
         words = ["sweep", made.metadata.source.name, *(f"--{unit}={n}" for n in reversed(sizes))]
         flags = options | {"time": time, "method": method and name_of(method)}

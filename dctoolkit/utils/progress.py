@@ -1,6 +1,9 @@
 """Progress on stderr: a bar in a terminal or notebook, an occasional line in a log."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _LOG_SECONDS = 30
+_SAID = ContextVar[set[str]]("said")
 
 
 def printable(text: object) -> str:
@@ -22,6 +26,16 @@ def plain_console(*, stderr: bool = False) -> "Console":
     from rich.console import Console  # a third of the start of a command that needs none
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def without_repeats(said: set[str]) -> Iterator[None]:
+    """Leave out the notes that are in `said`, and add the others to it."""
+    token = _SAID.set(said)
+    try:
+        yield
+    finally:
+        _SAID.reset(token)
 
 
 class Progress:
@@ -66,7 +80,9 @@ class Progress:
         return Progress, (False,)
 
     def note(self, text: str) -> None:
-        self._console.print(printable(text))
+        if text not in (said := _SAID.get(set())):
+            said.add(text)
+            self._console.print(printable(text))
 
     def update(self, stage: str, fraction: float) -> None:
         now = time.monotonic()
@@ -88,4 +104,4 @@ class Progress:
             )
         elif now - self._logged >= _LOG_SECONDS:
             self._logged = now
-            self.note(f"{stage}: {fraction:.0%} {left}".rstrip())
+            self._console.print(printable(f"{stage}: {fraction:.0%} {left}".rstrip()))
