@@ -1,6 +1,7 @@
 """The search for the smallest set that keeps a share of the accuracy."""
 
 import math
+import shlex
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from dctoolkit import DataError, DCToolkitWarning, OptionError
 from dctoolkit.evaluation import keep
 from dctoolkit.evaluation.answers import Examiner
 from dctoolkit.evaluation.size_search import Point, near_miss, next_size
+from dctoolkit.sets.command import making_command
 
 pytestmark = pytest.mark.usefixtures("short_verdicts")
 
@@ -122,6 +124,14 @@ def test_a_larger_set_starts_from_the_smaller(scripted, monkeypatch):
     dctoolkit.compress("digits", "random", keep=0.9, **BRIEF)
     first, second = made[:2]
     assert torch.equal(second.images[:: second.metadata.ipc], first.images)
+
+
+@pytest.mark.parametrize("unit", ["images", "bytes"])
+def test_the_recorded_command_repeats_the_search(scripted, cli, unit):
+    made = dctoolkit.compress("digits", "dm", keep=0.9, minimise=unit, **BRIEF)
+    cli(*shlex.split(making_command(made))[1:])
+    again = dctoolkit.load("set.safetensors").metadata
+    assert (again.keep, again.ipc, again.bytes) == (0.9, made.metadata.ipc, made.metadata.bytes)
 
 
 def test_the_search_can_count_bytes(scripted, tmp_path):

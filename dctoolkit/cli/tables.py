@@ -16,7 +16,7 @@ def print_table(names: Iterable[str], *sections: Iterable[Sequence[object]]) -> 
         for row in rows:
             table.add_row(*("" if cell is None else printable(cell) for cell in row))
         table.add_section()
-    plain_console().print(table, soft_wrap=False)
+    plain_console().print(table, "", sep="\n", soft_wrap=False)
 
 
 def print_lines(*lines: object) -> None:

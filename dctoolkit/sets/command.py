@@ -25,7 +25,8 @@ def making_command(condensed: CondensedSet, output: str = "set.safetensors") -> 
         words = ["import", options.pop("file", ""), *data, *flags(options)]
     else:
         own = {"method": metadata.method, "preset": metadata.preset, "factor": metadata.factor}
-        words = ["compress", *data, *flags(own | shared_flags(condensed) | _changed(metadata))]
+        settings = own | shared_flags(condensed) | _search(metadata) | _changed(metadata)
+        words = ["compress", *data, *flags(settings)]
     return command_line(["dctoolkit", *words, "-o", output])
 
 
@@ -52,6 +53,14 @@ def flags(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"--{flag}" if value else f"--no-{flag}"
         elif value is not None:
             yield f"--{flag}={value}"
+
+
+def _search(metadata: Metadata) -> dict[str, Any]:
+    """A search holds images out and builds on its earlier sets, so a size would not repeat it."""
+    if metadata.keep is None:
+        return {}
+    keep, unit = f"{100 * metadata.keep:.10g}%", "bytes" if metadata.bytes else None
+    return {"ipc": None, "bytes": None, "keep": keep, "minimise": unit}
 
 
 def _changed(metadata: Metadata) -> dict[str, Any]:
