@@ -51,6 +51,20 @@ def test_any_shape_meets_a_budget(channels, side, tmp_path):
     assert made.shape == (channels, side, side)
 
 
+@pytest.mark.parametrize(
+    ("look", "preset", "codec"),
+    [("smooth", "fast", "dct"), ("sharp", "fast", "avif"), ("sharp", "memory", "dct")],
+)
+def test_small_images_get_the_codec_that_suits_them(look, preset, codec, tmp_path):
+    images, labels = photographs(400, 1, 32).tensors
+    if look == "sharp":
+        images = F.pad(torch.where(images[..., 6:26, 6:26] > 128, 220, 0), (6,) * 4).byte()
+    options = QUIET | BRIEF["etch"] | {"preset": preset, "steps": 2}
+    made = dctoolkit.compress(TensorDataset(images, labels), bytes=12_000, **options)
+    assert made.contents.coded.coding.codec == codec
+    check(made, 12_000, tmp_path / "set")
+
+
 def test_ipc_fixes_the_count_and_bytes_then_buy_quality(tmp_path):
     raw, errors = pick("digits", ipc=20), []
     for budget in (6000, 10_000):

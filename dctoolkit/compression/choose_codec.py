@@ -116,7 +116,10 @@ def _within(
     count = min(len(task.labels), max(4, _SAMPLE_VALUES // math.prod(task.shape)))
     if len(real):
         order = torch.randperm(len(real), generator=generator(0, "codec"))
-        codec = codec.calibrated(codec.tiles_of(real.subset(order[:count])))
+        sample = real.subset(order[:count])
+        if not getattr(method, "prefers_dct", False):
+            codec = sizing.best_codec(sample, each)
+        codec = codec.calibrated(codec.tiles_of(sample))
     return replace(task, codec=codec)
 
 

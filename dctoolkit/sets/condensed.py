@@ -148,7 +148,7 @@ class CondensedSet(ImageDataset):
         metadata = replace(self.metadata, factor=1, ipc=max(data.counts))
         blank = self.images[:1].expand(len(data), -1, -1, -1)
         contents = budget.trimmed(file.Contents(blank, data.labels, metadata, self.labeller), limit)
-        codec = sizing.codec_for(self.shape, data.space, limit / len(data))
+        codec = sizing.best_codec(data, limit / len(data))
         made = self.from_contents(budget.fitted(contents, codec, codec.tiles_of(data), limit))
         made.origin, made.transform = self.origin, self.transform
         made.target_transform = self.target_transform

@@ -37,7 +37,7 @@ class Quantiser:
 
     @staticmethod
     def suits(shape: Shape) -> bool:
-        """Whether `compress` codes images of this shape in the same way."""
+        """Whether `compress` can code images of this shape in the same way."""
         return not sizing.is_photograph(shape)
 
     @classmethod

@@ -10,7 +10,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -40,6 +40,7 @@ HARD_FROM = 0.18  # the expert's errors, on data that counts as hard
 TURN = 4  # one step in this many asks the expert
 LEAST_TRAINED = 0.3  # the blends' share of the expert
 LEAST_REAL = 128  # in a step
+PIXEL_QUANTUM = 0.4  # for a codec with no basis of its own
 LARGEST_PART = 600  # images; the kernel costs the square of their number
 _CHUNK, _TARGETS = 256, 1000
 
@@ -52,6 +53,9 @@ class Etch:
     lr: LearningRate = 0.04
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.005
+    prefers_dct: Annotated[bool, "Keep to the DCT even where AVIF suits small images."] = False
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"memory": {"prefers_dct": True}}
 
     def __post_init__(self) -> None:
         require_positive(
@@ -106,7 +110,7 @@ class _CodecAdam(Adam):
 
     def __init__(self, images: Tensor, real: Tensor, run: Run) -> None:
         super().__init__([images], lr=0, betas=(0.8, 0.99))
-        self.transform, quantum = run.task.codec.transform, run.task.codec.quantum or 1.0
+        self.transform, quantum = run.task.codec.transform, run.task.codec.quantum or PIXEL_QUANTUM
         sizes = self.transform(real).square().mean(0).sqrt()
         self.scale = quantum * (sizes / quantum).clamp(max=1).sqrt()
 
