@@ -37,12 +37,13 @@ class Entry(NamedTuple):
         return f"{self.data} {self.bytes} {self.minutes}m"
 
 
+RESNET = "torchvision/resnet18"
 PLAN = [
     Entry(
         "cifar10",
         307_200,
         10,
-        ("fixed", "fixed control", "fixed resnet18", "fixed resnet18 control"),
+        ("fixed", "fixed control", f"quick {RESNET}", f"quick {RESNET} control"),
     ),
     Entry("cifar10", 307_200, 1, ("fixed",)),
     Entry("cifar10", 30_720, 5),

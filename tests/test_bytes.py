@@ -13,6 +13,7 @@ from dctoolkit.codecs.control import byte_control
 from dctoolkit.data.load import load_real
 from dctoolkit.data.sources import open_source
 from dctoolkit.data.split import Request
+from dctoolkit_methods import etch
 
 QUIET = {"augment": "none", "progress": False, "device": "cpu"}
 
@@ -63,6 +64,13 @@ def test_small_images_get_the_codec_that_suits_them(look, preset, codec, tmp_pat
     made = dctoolkit.compress(TensorDataset(images, labels), bytes=12_000, **options)
     assert made.contents.coded.coding.codec == codec
     check(made, 12_000, tmp_path / "set")
+
+
+def test_etch_takes_few_steps_through_avif(monkeypatch):
+    monkeypatch.setattr(etch, "AVIF_STEPS", 2)
+    options = QUIET | BRIEF["etch"] | {"bytes": 12_000, "time": "10m"}
+    made = dctoolkit.compress(photographs(40, 1, 72), **options)
+    assert (made.contents.coded.coding.codec, made.metadata.steps) == ("avif", 2 * 2)
 
 
 def test_ipc_fixes_the_count_and_bytes_then_buy_quality(tmp_path):

@@ -59,7 +59,10 @@ def test_info_agrees_with_the_loaded_set(files, name, cli):
     assert told.pop("source").items() <= found.pop("source").items()
     assert bool(told.pop("coding")) == (name == "coded")
     assert told == found
-    assert ("Coding        dct at 8×8" in cli("info", files / name).stdout) == (name == "coded")
+    row = (
+        f"Coding        {coded.coding.codec} at 8×8" if (coded := made.contents.coded) else "Coding"
+    )
+    assert (row in cli("info", files / name).stdout) == (name == "coded")
 
 
 def test_a_released_files_rows_are_as_they_were(files, cli):

@@ -117,7 +117,7 @@ def _within(
     if len(real):
         order = torch.randperm(len(real), generator=generator(0, "codec"))
         sample = real.subset(order[:count])
-        if not getattr(method, "prefers_dct", False):
+        if getattr(method, "tries_avif", False):
             codec = sizing.best_codec(sample, each)
         codec = codec.calibrated(codec.tiles_of(sample))
     return replace(task, codec=codec)

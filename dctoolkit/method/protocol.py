@@ -62,7 +62,7 @@ class Method(Protocol):
     - `choose_factor(task) -> int`: the packing when the user names none. The default is 1.
     - `label_bytes(task) -> int`: under a budget in bytes, what a teacher or soft labels will take.
     - `image_bytes(task, class_bytes) -> float`: the bytes wanted for each image, and so the count.
-    - `prefers_dct`: if true, small images get the DCT codec without a trial against AVIF.
+    - `tries_avif`: if true, small images get AVIF where it codes them clearly better than the DCT.
     - `resolve(task) -> Method`: this method with its unset options settled, or another method.
       What it returns is run, and recorded in the file.
     - `default_time(task) -> float | None`: the seconds to take when the user gives no budget.

@@ -178,9 +178,8 @@ def _sample(images: ByClass) -> Tensor:
 def _image_bytes(quantiser: Quantiser, images: Tensor, metadata: Any) -> float:
     """What one of these takes in a file."""
     labels = torch.zeros(len(images), dtype=torch.int64)
-    return quantiser.write(quantiser.encode(images), labels, metadata).nbytes["images"] / len(
-        images
-    )
+    made = quantiser.write(quantiser.encode(images), labels, metadata)
+    return made.nbytes["images"] / len(made)
 
 
 def _sampled(old: Tensor, new: Tensor, seen: int, stream: torch.Generator) -> Tensor:

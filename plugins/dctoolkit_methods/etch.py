@@ -22,6 +22,7 @@ from dctoolkit import (
     Recipe,
     Run,
     Task,
+    Tiles,
     embed,
     hookimpl,
     predict,
@@ -33,6 +34,8 @@ from dctoolkit_methods.matching import LearningRate, Network
 from dctoolkit_methods.optimisers import Adam
 
 STEPS = 4000
+# AVIF cannot take bits back, so over many steps the images drift into marks of their class.
+AVIF_STEPS, AVIF_QUANTUM = 60, 0.3
 EXPERT_SHARE = 0.25  # of the time
 HERDING_SHARE = 0.3  # of a part's time, at most
 CANDIDATES, HARDEST = 5000, 0.15  # real images that are compared, and the share that is passed over
@@ -40,7 +43,6 @@ HARD_FROM = 0.18  # the expert's errors, on data that counts as hard
 TURN = 4  # one step in this many asks the expert
 LEAST_TRAINED = 0.3  # the blends' share of the expert
 LEAST_REAL = 128  # in a step
-PIXEL_QUANTUM = 0.4  # for a codec with no basis of its own
 LARGEST_PART = 600  # images; the kernel costs the square of their number
 _CHUNK, _TARGETS = 256, 1000
 
@@ -53,9 +55,9 @@ class Etch:
     lr: LearningRate = 0.04
     expert_epochs: Annotated[float, "The expert's training, at most."] = 30.0
     expert_weight: Annotated[float, "The weight of the expert's cross-entropy."] = 0.005
-    prefers_dct: Annotated[bool, "Keep to the DCT even where AVIF suits small images."] = False
+    tries_avif: Annotated[bool, "Code small images in AVIF where it beats the DCT."] = True
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"memory": {"prefers_dct": True}}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"memory": {"tries_avif": False}}
 
     def __post_init__(self) -> None:
         require_positive(
@@ -91,7 +93,8 @@ class Etch:
         (label,), blended = run.classes, copy.deepcopy(expert)
         images = _herded(run, expert, label, easing * HARDEST).requires_grad_()
         optimiser = _CodecAdam(images, run.shrink(run.real.sample(label, _CHUNK)), run)
-        for step in run.steps(STEPS, images=images, optimiser=optimiser):
+        count = AVIF_STEPS if _through_avif(run.task) else STEPS
+        for step in run.steps(count, images=images, optimiser=optimiser):
             share = LEAST_TRAINED + (1 - LEAST_TRAINED) * float(torch.rand(()))
             for out, *ends in zip(*(n.parameters() for n in (blended, first, expert)), strict=True):
                 torch.lerp(ends[0], ends[1], share, out=out)
@@ -110,7 +113,8 @@ class _CodecAdam(Adam):
 
     def __init__(self, images: Tensor, real: Tensor, run: Run) -> None:
         super().__init__([images], lr=0, betas=(0.8, 0.99))
-        self.transform, quantum = run.task.codec.transform, run.task.codec.quantum or PIXEL_QUANTUM
+        self.transform = run.task.codec.transform
+        quantum = AVIF_QUANTUM if _through_avif(run.task) else run.task.codec.quantum or 1.0
         sizes = self.transform(real).square().mean(0).sqrt()
         self.scale = quantum * (sizes / quantum).clamp(max=1).sqrt()
 
@@ -120,6 +124,10 @@ class _CodecAdam(Adam):
         self.tensors = [move]
         super().apply([self.transform(gradients[0]) * 1e4], lr)  # far above Adam's epsilon
         self.tensors = [images.add_(self.transform(move * self.scale, inverse=True))]
+
+
+def _through_avif(task: Task) -> bool:
+    return task.codec.quantum is None and not isinstance(task.codec, Tiles)
 
 
 @torch.no_grad()
